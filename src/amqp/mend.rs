@@ -233,9 +233,9 @@ fn field(name: &str, kind: u8, bytes: &[u8]) -> Vec<u8> {
 /// Joins the fields. If they take more than `room`, some go, and `warrener-dropped` names them.
 fn join_within(mut fields: Vec<Vec<u8>>, room: usize) -> Vec<u8> {
     let name = |field: &[u8]| String::from_utf8_lossy(take_short(&mut &*field).unwrap_or_default()).into_owned();
-    let excess = fields.iter().map(Vec::len).sum::<usize>().saturating_sub(room);
-    let names = headers_to_drop(fields.iter().map(|field| (name(field), field.len())), excess);
-    if !names.is_empty() {
+    let len = fields.iter().map(Vec::len).sum();
+    if len > room {
+        let names = headers_to_drop(fields.iter().map(|field| (name(field), field.len())), len, room);
         fields.retain(|field| !names.contains(&name(field)));
         fields.push(field(DROPPED, b'S', dropped_note(names.iter().map(String::as_str)).as_bytes()));
     }

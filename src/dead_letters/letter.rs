@@ -46,7 +46,7 @@ impl DeadLetter {
             arrived.queue = queue.into();
         }
         let (job, Evidence { queue, exchange, routing_key, history, parked, .. }) = arrived.read(job);
-        let history = history.into_attempts();
+        let history = history.to_attempts();
         let (id, reason, error, dead_at) = match parked {
             Some(parked) => (parked.id, parked.reason, parked.error, parked.at),
             None => {

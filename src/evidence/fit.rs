@@ -23,25 +23,27 @@ pub(crate) fn fit(properties: &mut Properties, limit: usize) {
 }
 
 fn shorten_history(properties: &mut Properties, limit: usize, fewest: usize) {
-    let Some(json) = properties.header(HISTORY) else { return };
+    let Some(json) = properties.header(HISTORY).filter(|_| properties.frame_len() > limit) else { return };
     let history = History::from_json(json.to_owned());
     let mut most = history.len();
-    while properties.frame_len() > limit {
+    loop {
         most = (most * 3 / 4).max(fewest);
         properties.headers.insert(HISTORY.to_owned(), history.shortened(most).json().unwrap_or("[]").into());
-        if most == fewest {
+        if most == fewest || properties.frame_len() <= limit {
             break;
         }
     }
 }
 
 fn drop_foreign_headers(properties: &mut Properties, limit: usize) {
+    if properties.frame_len() <= limit {
+        return;
+    }
     let earlier = properties.headers.remove(DROPPED);
     let earlier = earlier.as_ref().and_then(Value::as_str);
     let foreign = properties.headers.iter().filter(|(name, _)| !is_ours(name));
     let sizes = foreign.map(|(name, value)| (name.clone(), entry_len(name, value)));
-    let needed = properties.frame_len() + earlier.map_or(0, |_| NOTE_LEN);
-    let names = headers_to_drop(sizes, needed.saturating_sub(limit));
+    let names = headers_to_drop(sizes, properties.frame_len(), limit);
     properties.headers.retain(|name, _| !names.contains(name));
     if earlier.is_some() || !names.is_empty() {
         let note = dropped_note(earlier.into_iter().chain(names.iter().map(String::as_str)));
@@ -53,10 +55,14 @@ fn is_ours(name: &str) -> bool {
     name == DROPPED || OURS.contains(&name)
 }
 
-/// Given each header's name and size, those that must go to save `excess` bytes and pay for the note
-/// that names them. The largest go first, and our own only if the others are not enough.
-pub(crate) fn headers_to_drop(sizes: impl Iterator<Item = (String, usize)>, excess: usize) -> BTreeSet<String> {
-    let mut to_save = if excess > 0 { excess + NOTE_LEN } else { 0 };
+/// Given each header's name and size, those that must go for `len` bytes to fit `limit`, together with the
+/// note that names them. The largest go first, and our own only if the others are not enough.
+pub(crate) fn headers_to_drop(
+    sizes: impl Iterator<Item = (String, usize)>,
+    len: usize,
+    limit: usize,
+) -> BTreeSet<String> {
+    let mut to_save = (len + NOTE_LEN).saturating_sub(limit);
     let mut sizes = Vec::from_iter(sizes);
     let spare_ours = sizes.iter().filter(|(name, _)| !is_ours(name)).map(|(_, size)| size).sum::<usize>() >= to_save;
     sizes.sort_by_key(|(name, size)| (spare_ours && !is_ours(name), *size));
@@ -73,4 +79,21 @@ pub(crate) fn headers_to_drop(sizes: impl Iterator<Item = (String, usize)>, exce
 /// The value of `warrener-dropped`.
 pub(crate) fn dropped_note<'a>(names: impl Iterator<Item = &'a str>) -> String {
     text::cap(&Vec::from_iter(names).join(", "), DROPPED_LIMIT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Job;
+
+    #[test]
+    fn a_job_that_has_lost_headers_before_loses_no_more_than_it_must() {
+        let job = Job::default().header(DROPPED, "old").header("a", "a".repeat(400)).header("b", "b".repeat(300));
+        let fitted = |spare: usize| {
+            let mut properties = job.properties.clone();
+            fit(&mut properties, job.properties.frame_len() - spare);
+            (properties.header(DROPPED).map(String::from), properties.headers.contains_key("b"))
+        };
+        assert_eq!([fitted(0), fitted(1)], [(Some("old".into()), true), (Some("old, a".into()), true)]);
+    }
 }

@@ -78,14 +78,13 @@ impl History {
         Some(self.json.as_str()).filter(|json| json.len() > "[]".len())
     }
 
-    /// An entry that makes no sense counts as absent.
     pub fn attempts(&self) -> &[Attempt] {
-        self.attempts.get_or_init(|| self.entries().into_iter().filter_map(parse).collect())
+        self.attempts.get_or_init(|| self.to_attempts())
     }
 
-    pub fn into_attempts(mut self) -> Vec<Attempt> {
-        self.attempts();
-        self.attempts.take().unwrap_or_default()
+    /// An entry that makes no sense counts as absent.
+    pub fn to_attempts(&self) -> Vec<Attempt> {
+        self.entries().into_iter().filter_map(parse).collect()
     }
 
     pub fn last(&self) -> Option<Attempt> {
