@@ -9,7 +9,7 @@ use crate::{
 use std::{collections::HashSet, sync::Arc, time::Duration};
 use tokio::{
     sync::{Notify, watch},
-    time::{Instant, sleep},
+    time::{Instant, sleep, timeout},
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -80,85 +80,99 @@ pub(super) fn is_fatal_at_start(error: &Error) -> bool {
 }
 
 pub(super) async fn supervise(shared: Arc<Shared>, connector: Connector, declare: bool) {
-    let mut state = State { shared: &shared, metrics: ConnectionMetrics::new(), is_up: false, causes: HashSet::new() };
-    let (mut connection, mut number, mut pauses) = (None, 0, Pauses::new());
+    let (metrics, pauses) = (ConnectionMetrics::new(), Pauses::new());
+    let mut supervisor =
+        Supervisor { shared, connector, declare, metrics, pauses, up_since: None, causes: HashSet::new() };
     loop {
-        match set_up(&shared, &connector, &mut connection, declare).await {
-            Err(error) if number == 0 && is_fatal_at_start(&error) => return shared.shutdown.fail(error),
-            Err(error) => state.down(&error),
-            Ok(connection) => {
-                state.up(&connector, number > 0);
-                number += 1;
-                shared.link.session.send_replace(Some(Session { number, connection: connection.clone() }));
-                shared.wake_consumers();
-                let since = Instant::now();
-                tokio::select! {
-                    cause = connection.lost() => state.down(&cause),
-                    () = shared.link.repair.notified() => {}
-                    () = sleep(REDECLARE_EVERY) => {}
-                }
-                if since.elapsed() > LONGEST_PAUSE {
-                    pauses = Pauses::new();
-                }
-            }
+        let cause = match supervisor.connector.connect().await {
+            Ok(connection) => supervisor.look_after(&connection).await,
+            Err(cause) => cause,
+        };
+        if supervisor.is_fatal(&cause) {
+            return supervisor.shared.shutdown.fail(cause);
         }
-        // A consumer can hear of a loss, and ask for a repair, before the connection itself does.
-        state.look_at(connection.as_ref()).await;
-        pauses.wait().await;
-        state.look_at(connection.as_ref()).await;
+        supervisor.down(&cause);
+        supervisor.pauses.wait().await;
     }
 }
 
-async fn set_up(
-    shared: &Shared,
-    connector: &Connector,
-    kept: &mut Option<Connection>,
+struct Supervisor {
+    shared: Arc<Shared>,
+    connector: Connector,
     declare: bool,
-) -> Result<Connection> {
-    let connection = match kept.take().filter(Connection::is_open) {
-        Some(connection) => connection,
-        None => connector.connect().await?,
-    };
-    *kept = Some(connection.clone());
-    // Later it connects again by itself, and an alarm that blocks it must not hold up a repair.
-    if shared.link.sessions() == 0 {
-        shared.outbox.connect().await?;
-    }
-    if declare {
-        Admin::new(&connection).declare(&shared.topology.plan).await?;
-    }
-    Ok(connection)
-}
-
-/// Tells the log, the status and the metrics of each change, once.
-struct State<'a> {
-    shared: &'a Shared,
     metrics: ConnectionMetrics,
-    is_up: bool,
+    pauses: Pauses,
+    /// The last set-up, unless something has failed since.
+    up_since: Option<Instant>,
     /// Those logged in this outage.
     causes: HashSet<String>,
 }
 
-impl State<'_> {
-    fn up(&mut self, connector: &Connector, again: bool) {
-        if !std::mem::replace(&mut self.is_up, true) {
-            tracing::info!(broker = %connector.address, vhost = %connector.vhost, "connected");
-            self.causes.clear();
-            self.shared.handle.set_connection_trouble(None);
-            self.metrics.connected.set(1);
-            self.metrics.reconnections.increment(again.into());
+impl Supervisor {
+    /// Sets up, and again for each repair, for as long as the connection lasts. Gives the cause of its end.
+    async fn look_after(&mut self, connection: &Connection) -> Error {
+        loop {
+            match self.set_up(connection).await {
+                Ok(()) => self.up(connection),
+                Err(cause) if self.is_fatal(&cause) || !connection.is_open() => return cause,
+                Err(cause) => self.down(&cause),
+            }
+            tokio::select! {
+                cause = connection.lost() => return cause,
+                () = self.until_set_up_is_due() => {}
+            }
         }
     }
 
-    async fn look_at(&mut self, connection: Option<&Connection>) {
-        if let Some(connection) = connection.filter(|connection| self.is_up && !connection.is_open()) {
-            self.down(&connection.lost().await);
+    async fn set_up(&self, connection: &Connection) -> Result<()> {
+        // Later it connects again by itself, and an alarm that blocks it must not hold up a repair.
+        if self.shared.link.sessions() == 0 {
+            self.shared.outbox.connect().await?;
         }
+        if self.declare {
+            Admin::new(connection).declare(&self.shared.topology.plan).await?;
+        }
+        Ok(())
+    }
+
+    async fn until_set_up_is_due(&mut self) {
+        if self.up_since.is_some() {
+            _ = timeout(REDECLARE_EVERY, self.shared.link.repair.notified()).await;
+            self.forgive_old_failures();
+        }
+        self.pauses.wait().await;
+    }
+
+    /// After a set-up that has lasted, the pauses start short again.
+    fn forgive_old_failures(&mut self) {
+        if self.up_since.is_some_and(|since| since.elapsed() > LONGEST_PAUSE) {
+            self.pauses = Pauses::new();
+        }
+    }
+
+    fn is_fatal(&self, cause: &Error) -> bool {
+        self.shared.link.sessions() == 0 && is_fatal_at_start(cause)
+    }
+
+    /// With `down`, tells the log, the status and the metrics of each change, once.
+    fn up(&mut self, connection: &Connection) {
+        let Shared { link, handle, .. } = &*self.shared;
+        let earlier = link.sessions();
+        if self.up_since.replace(Instant::now()).is_none() {
+            tracing::info!(broker = %self.connector.address, vhost = %self.connector.vhost, "connected");
+            self.causes.clear();
+            handle.set_connection_trouble(None);
+            self.metrics.connected.set(1);
+            self.metrics.reconnections.increment((earlier > 0).into());
+        }
+        link.session.send_replace(Some(Session { number: earlier + 1, connection: connection.clone() }));
+        self.shared.wake_consumers();
     }
 
     fn down(&mut self, cause: &Error) {
         const MOST_CAUSES: usize = 8;
-        self.is_up = false;
+        self.forgive_old_failures();
+        self.up_since = None;
         if self.causes.len() < MOST_CAUSES && self.causes.insert(cause.to_string()) {
             tracing::warn!("not connected, and will keep trying: {cause}");
         }
