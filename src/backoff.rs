@@ -47,11 +47,9 @@ impl Backoff {
         Self { attempts: Some(attempts), ..self }
     }
 
-    /// The delay after this attempt failed, or `None` if it was the last.
-    pub(crate) fn after(&self, attempt: u32, age_is_limited: bool) -> Option<Duration> {
-        let attempts = self.attempts.unwrap_or(if age_is_limited { u32::MAX } else { 10 });
-        let step = self.steps.get(attempt.saturating_sub(1) as usize).or(self.steps.last());
-        step.copied().filter(|_| attempt < attempts)
+    /// The delay after this attempt, if there are any delays.
+    pub(crate) fn after(&self, attempt: u32) -> Option<Duration> {
+        self.steps.get(attempt.saturating_sub(1) as usize).or(self.steps.last()).copied()
     }
 }
 
@@ -72,19 +70,6 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    #[test]
-    fn the_default_is_four_attempts() {
-        let minutes = [1, 2, 3, 4].map(|attempt| Backoff::default().after(attempt, true).map(|d| d.as_secs() / 60));
-        assert_eq!(minutes, [Some(1), Some(5), Some(15), None]);
-    }
-
-    #[test]
-    fn doubling_ends_after_ten_attempts_unless_an_age_ends_it() {
-        let backoff = Backoff::exponential(Duration::from_secs(1), Duration::from_hours(1));
-        let goes_on = |attempt, age_is_limited| backoff.after(attempt, age_is_limited).is_some();
-        assert_eq!([goes_on(9, false), goes_on(10, false), goes_on(10_000, true)], [true, false, true]);
-    }
-
     proptest! {
         #![proptest_config(crate::seeded())]
         #[test]
@@ -92,10 +77,9 @@ mod tests {
             first in 0u64..100_000, longest: u64, attempt in prop_oneof![1u32..80, 1..u32::MAX - 2],
         ) {
             let longest = Duration::from_millis(longest);
-            let backoff = Backoff::exponential(Duration::from_millis(first), longest).attempts(attempt + 2);
-            let (this, next) = (backoff.after(attempt, true).unwrap(), backoff.after(attempt + 1, true).unwrap());
+            let backoff = Backoff::exponential(Duration::from_millis(first), longest);
+            let (this, next) = (backoff.after(attempt).unwrap(), backoff.after(attempt + 1).unwrap());
             prop_assert_eq!(next, this.saturating_mul(2).min(longest));
-            prop_assert_eq!(backoff.after(attempt + 2, true), None);
         }
     }
 }

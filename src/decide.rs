@@ -11,6 +11,9 @@ pub(crate) const LONGEST_AFTER: Duration = Duration::from_hours(24);
 /// Enough that a job met by an outage does not come straight back. It then waits in its queue.
 const OUTAGE_DELAY: Duration = Duration::from_secs(1);
 
+/// For a job that neither its backoff nor its age would ever end.
+const USUAL_ATTEMPTS: u32 = 10;
+
 /// What the worker does with a job after one run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -104,6 +107,14 @@ impl Default for Policy {
     }
 }
 
+impl Policy {
+    /// The backoff's delay after this attempt failed, or `None` if it was the last.
+    fn step_after(&self, attempt: u32) -> Option<Duration> {
+        let attempts = self.backoff.attempts.or(self.give_up_after.is_none().then_some(USUAL_ATTEMPTS));
+        self.backoff.after(attempt).filter(|_| attempts.is_none_or(|attempts| attempt < attempts))
+    }
+}
+
 /// `attempt` counts from 1, and `age` is the time since the job first failed.
 pub(crate) fn decide(
     outcome: &Outcome,
@@ -126,17 +137,15 @@ pub(crate) fn decide(
         FailureKind::Crashed => Verdict::Park(Reason::Crashed),
         FailureKind::Deferred => Verdict::Defer(on_the_ladder(asked)),
         FailureKind::Unavailable => Verdict::Defer(asked.clamp(OUTAGE_DELAY, LONGEST_AFTER)),
-        FailureKind::Retryable | FailureKind::Timeout => {
-            match policy.backoff.after(attempt, policy.give_up_after.is_some()) {
-                None => Verdict::Park(Reason::Exhausted),
-                Some(step) => {
-                    let delay = on_the_ladder(step.max(asked.min(LONGEST_AFTER)));
-                    let most = delay.mul_f64(policy.jitter).min(ladder::LONGEST - delay);
-                    let jitter = Duration::from_millis(random.random_range(0..=most.as_millis() as u64));
-                    Verdict::Retry { delay, jitter }
-                }
+        FailureKind::Retryable | FailureKind::Timeout => match policy.step_after(attempt) {
+            None => Verdict::Park(Reason::Exhausted),
+            Some(step) => {
+                let delay = on_the_ladder(step.max(asked.min(LONGEST_AFTER)));
+                let most = delay.mul_f64(policy.jitter).min(ladder::LONGEST - delay);
+                let jitter = Duration::from_millis(random.random_range(0..=most.as_millis() as u64));
+                Verdict::Retry { delay, jitter }
             }
-        }
+        },
     };
     match (verdict.wait(), policy.give_up_after) {
         (Some(wait), Some(limit)) if age.saturating_add(wait) > limit => Verdict::Park(Reason::Exhausted),
@@ -156,6 +165,21 @@ mod tests {
 
     fn verdict(failure: Failure, attempt: u32, age: Duration, policy: &Policy, seed: u64) -> Verdict {
         decide(&Outcome::Failed(failure), attempt, age, policy, &mut StdRng::seed_from_u64(seed))
+    }
+
+    #[test]
+    fn the_default_is_four_attempts() {
+        let minutes = [1, 2, 3, 4].map(|attempt| Policy::default().step_after(attempt).map(|d| d.as_secs() / 60));
+        assert_eq!(minutes, [Some(1), Some(5), Some(15), None]);
+    }
+
+    #[test]
+    fn doubling_ends_after_ten_attempts_unless_an_age_ends_it() {
+        let backoff = Backoff::exponential(Duration::from_secs(1), Duration::from_hours(1));
+        let goes_on = |attempt, give_up_after| {
+            Policy { backoff: backoff.clone(), give_up_after, jitter: 0.0 }.step_after(attempt).is_some()
+        };
+        assert_eq!([goes_on(9, None), goes_on(10, None), goes_on(10_000, Some(Duration::MAX))], [true, false, true]);
     }
 
     proptest! {
