@@ -88,17 +88,18 @@ impl Connector {
         Ok(Connection(Arc::new(Object::take(self.shared().await?))))
     }
 
-    /// Has the next caller get a new connection. The old one closes with its last channel.
-    pub(super) fn retire(&self) {
-        drop(self.pool.retain(|_, _| false));
+    /// Takes the connection out of the pool, so that the next caller gets a new one. If it is dropped, it
+    /// closes with its last channel.
+    pub(super) fn retire(&self) -> Option<Connection> {
+        self.pool.retain(|_, _| false).removed.pop().map(|connection| Connection(Arc::new(connection)))
     }
 
     /// Closes the pool's connection, and refuses new ones.
     pub(super) async fn close(&self) {
-        let idle = self.pool.retain(|_, _| false).removed;
+        let connection = self.retire();
         self.pool.close();
-        for connection in idle {
-            Connection(Arc::new(connection)).close().await;
+        if let Some(connection) = connection {
+            connection.close().await;
         }
     }
 }

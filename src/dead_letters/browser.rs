@@ -123,7 +123,7 @@ impl Browser {
     }
 
     /// Returns when the broker has taken the letters back, so that the next count is right. Gives the
-    /// windows for a further pass.
+    /// windows, from which a further pass can learn.
     pub async fn close(mut self) -> Result<Windows> {
         // A quorum queue puts what it takes back behind what it took back before. To stop among
         // letters that have been looked at would therefore change their order.
@@ -136,6 +136,6 @@ impl Browser {
         while self.admin.depth(&self.dlq).await?.consumers > 0 && Instant::now() < deadline {
             sleep(Duration::from_millis(5)).await;
         }
-        Ok(self.windows.again())
+        Ok(self.windows)
     }
 }

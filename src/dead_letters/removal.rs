@@ -134,7 +134,7 @@ impl Dlq {
         removal: &mut Removal<impl FnMut(u64) -> ControlFlow<()>>,
     ) -> Result<()> {
         let mut browser =
-            Browser::open(connection, &self.name, removal.selection.windows.without(removal.removed)).await?;
+            Browser::open(connection, &self.name, removal.selection.windows.again_without(removal.removed)).await?;
         'pass: while !removal.selection.ids.is_empty()
             && let chunk = browser.next_letters().await?
             && !chunk.is_empty()

@@ -20,14 +20,9 @@ impl Windows {
         self.seen.push(size);
     }
 
-    /// For another pass over the same letters.
-    pub fn again(self) -> Self {
-        Self { seen: Vec::new(), foreseen: self.seen }
-    }
-
-    /// For a pass over what is left when so many have gone, all of them before any that is still unread.
-    pub fn without(&self, gone: u64) -> Self {
-        Self { seen: Vec::new(), foreseen: self.foreseen.iter().copied().skip(gone as usize).collect() }
+    /// For another pass over the same letters, once so many have gone, all of them before any that is still unread.
+    pub fn again_without(&self, gone: u64) -> Self {
+        Self { seen: Vec::new(), foreseen: self.seen.iter().copied().skip(gone as usize).collect() }
     }
 
     /// The window after one of `last` letters, with `left` to read. What lies ahead is taken to be no
@@ -64,7 +59,7 @@ mod tests {
             runs in vec((prop_oneof![1024usize..2048, 1024usize..20 << 20], 1usize..300), 0..8),
         ) {
             let sizes = Vec::from_iter(runs.into_iter().flat_map(|(size, count)| vec![size; count]));
-            let (mut windows, mut rest, mut window) = (Windows { seen: sizes.clone(), ..Windows::default() }.again(), &*sizes, 0);
+            let (mut windows, mut rest, mut window) = (Windows { seen: sizes.clone(), ..Windows::default() }.again_without(0), &*sizes, 0);
             while !rest.is_empty() {
                 window = windows.next(window, rest.len() as u64);
                 let with_acks = rest.iter().take(2 * usize::from(window)).sum::<usize>();

@@ -22,8 +22,8 @@ pub(super) struct Copied {
     pub channel: u64,
     /// The originals that may now be acked.
     pub confirmed: Vec<u64>,
-    /// Those whose copies failed on their siding, each with the cause.
-    pub refused: Vec<(u64, Error)>,
+    /// Those whose copies failed on their siding, and the last cause.
+    pub refused: Option<(Vec<u64>, Error)>,
 }
 
 /// By the name of their queue.
@@ -86,7 +86,7 @@ impl Copier {
         let (tags, messages): (Vec<_>, Vec<_>) = copies.into_iter().unzip();
         let messages: Arc<[_]> = messages.into();
         let results = outbox.send(messages.clone()).await;
-        let (mut confirmed, mut refused, mut failed) = (Vec::with_capacity(tags.len()), Vec::new(), Vec::new());
+        let (mut confirmed, mut failed, mut cause) = (Vec::with_capacity(tags.len()), Vec::new(), None);
         for ((tag, message), result) in tags.into_iter().zip(&*messages).zip(results) {
             let Err(error) = result else {
                 confirmed.push(tag);
@@ -95,9 +95,12 @@ impl Copier {
             if error.kind() == ErrorKind::Missing {
                 self.shared.link.ask_for_repair();
             }
-            refused.extend(blamed.map(|queue| (tag, error.during(format_args!("copying to {queue}")))));
             failed.push((tag, message.clone()));
+            cause = Some(error);
         }
+        let refused = blamed.zip(cause).map(|(queue, cause)| {
+            (failed.iter().map(|&(tag, _)| tag).collect(), cause.during(format_args!("copying to {queue}")))
+        });
         _ = self.consumer.send(Command::Copied(Copied { channel: self.channel, confirmed, refused }));
         failed
     }

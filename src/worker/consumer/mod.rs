@@ -168,7 +168,9 @@ impl Consumer {
             // Copies get a short time only, so that an alarm does not cost the whole grace.
             let is_idle = stopping && self.calls.is_empty();
             let is_overdue = is_idle && now > *idle_since.get_or_insert(now) + HAND_BACK_DEADLINE / 2;
-            if is_overdue || (stopping && !self.is_busy()) {
+            // Asked twice, since securing the acks can add a copy.
+            let is_done = |this: &Self| is_overdue || (stopping && !this.is_busy());
+            if is_done(&self) {
                 self.secure_acks(now).await;
             }
             if !is_overdue {
@@ -176,7 +178,7 @@ impl Consumer {
             }
             let next_ack = self.channel.as_mut().and_then(|channel| channel.inbox.flush_if_due(now));
             self.report_state(stopping, now);
-            if is_overdue || (stopping && !self.is_busy()) {
+            if is_done(&self) {
                 break;
             }
             let wake_at = next_start.into_iter().chain(next_ack).fold(self.next_tick, Instant::min);

@@ -52,8 +52,8 @@ impl PendingCopies {
             self.recounting.remove(tag);
         }
         self.recount_deadline.take_if(|_| self.recounting.is_empty());
-        self.refused.extend(copied.refused.iter().map(|(tag, _)| tag));
-        if let Some((_, cause)) = copied.refused.last() {
+        if let Some((tags, cause)) = &copied.refused {
+            self.refused.extend(tags);
             self.last_refusal = Some((cause.clone(), now));
         }
     }
