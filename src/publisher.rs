@@ -56,6 +56,12 @@ impl From<&str> for Destination {
     }
 }
 
+impl From<&String> for Destination {
+    fn from(routing_key: &String) -> Self {
+        routing_key.clone().into()
+    }
+}
+
 /// Publishes jobs: persistent, confirmed, and refused if no queue would get them.
 ///
 /// It connects when first used, and again after a loss. Clones share the connection, and calls that

@@ -15,6 +15,20 @@ impl ClassifyKnown<Response> for reqwest::Result<Response> {
 
 /// Classifies an answer by its status, and honours its `Retry-After`. `retry_on` lists further retryable statuses.
 ///
+/// It leaves the answer to the caller, who can keep its body in the dead letter:
+///
+/// ```
+/// use warrener::{Failure, classify::{http_error, http_response}};
+///
+/// async fn send(request: reqwest::RequestBuilder) -> Result<(), Failure> {
+///     let mut answer = request.send().await.map_err(http_error)?;
+///     let Err(failure) = http_response(&answer, &[409]) else { return Ok(()) };
+///     // One chunk, since a server can send without end.
+///     let start = answer.chunk().await.ok().flatten().unwrap_or_default();
+///     Err(failure.detail(String::from_utf8_lossy(&start)))
+/// }
+/// ```
+///
 /// # Errors
 /// For any status but 2xx.
 pub fn http_response(response: &Response, retry_on: &[u16]) -> Result<(), Failure> {

@@ -131,7 +131,7 @@ impl App {
                 "warrener-queue": self.queue, "warrener-exchange": self.name, "warrener-routing-key": "first.key", "warrener-id": format!("id{id}"),
                 "warrener-reason": "permanent", "warrener-error": error(id), "warrener-dead-at": "2027-01-02T09:00:00Z", "warrener-history": history.to_string(),
             });
-            (with_headers(headers), script(id, steps))
+            (with_headers(headers).with_message_id(format!("job{id}").into()), script(id, steps))
         };
         self.client.publish_each("", &self.dlq(), ids.map(letter)).await;
     }

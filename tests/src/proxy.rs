@@ -1,7 +1,13 @@
 //! A TCP proxy on loopback that can cut, freeze and delay what passes through it.
 
 use reqwest::Url;
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{
@@ -32,6 +38,7 @@ pub struct Proxy {
     pub url: String,
     mode: watch::Sender<Mode>,
     cuts: watch::Sender<()>,
+    accepted: Arc<AtomicUsize>,
     _task: JoinSet<()>,
 }
 
@@ -47,19 +54,26 @@ impl Proxy {
         url.set_host(Some(loopback)).unwrap();
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let (mode, cuts, mut task) = (watch::Sender::default(), watch::Sender::default(), JoinSet::new());
-        let (modes, cut) = (mode.clone(), cuts.clone());
+        let accepted = Arc::new(AtomicUsize::new(0));
+        let (modes, cut, count) = (mode.clone(), cuts.clone(), accepted.clone());
         task.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
+                count.fetch_add(1, Relaxed);
                 if *modes.borrow() != Mode::Refuse {
                     tokio::spawn(relay(client, target.clone(), modes.subscribe(), cut.subscribe()));
                 }
             }
         });
-        Self { url: url.into(), mode, cuts, _task: task }
+        Self { url: url.into(), mode, cuts, accepted, _task: task }
     }
 
     pub fn set(&self, mode: Mode) {
         self.mode.send_replace(mode);
+    }
+
+    /// How many connections have been made to it.
+    pub fn accepted(&self) -> usize {
+        self.accepted.load(Relaxed)
     }
 
     /// Closes every connection that is open now.
@@ -72,14 +86,14 @@ async fn relay(client: TcpStream, target: Arc<str>, mode: watch::Receiver<Mode>,
     let Ok(server) = TcpStream::connect(&*target).await else { return };
     _ = (client.set_nodelay(true), server.set_nodelay(true));
     let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
-    let publishes = std::sync::atomic::AtomicBool::new(false);
-    let order = std::sync::atomic::Ordering::Relaxed;
+    let publishes = AtomicBool::new(false);
     // The class and method of basic.publish.
     let upstream = pump(from_client, to_server, mode.clone(), |bytes, _| {
-        publishes.fetch_or(bytes.get(7..11) == Some(&[0, 60, 0, 40]), order);
+        publishes.fetch_or(bytes.get(7..11) == Some(&[0, 60, 0, 40]), Relaxed);
         false
     });
-    let downstream = pump(from_server, to_client, mode, |_, mode| mode == Mode::HoldConfirms && publishes.load(order));
+    let downstream =
+        pump(from_server, to_client, mode, |_, mode| mode == Mode::HoldConfirms && publishes.load(Relaxed));
     tokio::select! {
         () = upstream => {}
         () = downstream => {}

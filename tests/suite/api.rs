@@ -19,7 +19,7 @@ async fn a_publisher_confirms_keeps_order_and_refuses_what_no_queue_gets() {
     let mut jobs = Vec::from_iter((0..100).map(|number| Job::new(number.to_string())));
     jobs[98] = Job::new("x").message_id("x".repeat(256));
     jobs[99] = Job::new("x").header("big", "x".repeat(200_000));
-    assert_eq!(publisher.publish_all("known.key", jobs).await.unwrap_err().jobs, [98, 99]);
+    assert_eq!(publisher.publish_all(&String::from("known.key"), jobs).await.unwrap_err().jobs, [98, 99]);
     assert!(
         app.client
             .take(&app.queue, 98)

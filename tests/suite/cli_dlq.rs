@@ -56,6 +56,7 @@ async fn each_filter_selects_and_purge_deletes_only_that() {
     app.park(0..20, "ok", |id| if id < 5 { "Timeout".into() } else { "other".into() }).await;
     for (filter, count) in [
         ("--id id3 --id id4", 2),
+        ("--id job3 --id id3 --id job9", 2),
         ("--reason permanent", 20),
         ("--reason crashed", 0),
         ("--error timeout", 5),

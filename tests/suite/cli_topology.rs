@@ -12,6 +12,7 @@ async fn publish_sends_each_line_and_stops_at_a_bad_one() {
     assert_has(publish(b"3\n{oops\n4\n").await.error(), &["after 1 job", "line 2 is not JSON"]);
     assert_has(publish(b"\"\xe9\"").await.error(), &["line 1", "UTF-8"]);
     assert_has(publish(&vec![b'1'; 17 << 20]).await.error(), &["16 MiB"]);
+    assert_has(app.cli(&["publish", &app.queue, "{}"]).await.error(), &["standard input", "echo"]);
     assert!(
         app.client.take(&app.queue, 3).await.iter().map(|job| &job.data).eq(["\"é\"", "2", "3"].map(str::as_bytes))
     );

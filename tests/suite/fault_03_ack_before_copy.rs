@@ -58,7 +58,9 @@ async fn a_copy_that_the_dlq_refuses_is_held_until_it_is_taken() {
 async fn a_queue_that_does_not_answer_is_named_and_holds_up_no_copies_but_its_own() {
     let node = Node::administered().await;
     let app = App::on(&node.url()).await;
-    let worker = app.start(QUICK).await;
+    let proxy = Proxy::to(&app.url).await;
+    let worker = app.start_via(&proxy.url, "", QUICK).await;
+    let connections = proxy.accepted();
     node.suspend_queue(&app.dlq(), true).await;
     // Enough waves to stop every channel of the outbox.
     for id in 0..6 {
@@ -72,6 +74,7 @@ async fn a_queue_that_does_not_answer_is_named_and_holds_up_no_copies_but_its_ow
     app.ledger.await_ids("ok", 100).await;
     sleep(millis(3000)).await;
     assert_eq!((worker.logged("holding failed jobs"), worker.logged(" consuming queue")), (1, 1));
+    assert!(proxy.accepted() > connections, "a connection whose channels hang is replaced before they use it up");
 
     node.suspend_queue(&app.dlq(), false).await;
     worker.await_logs(" consuming queue", 2).await;

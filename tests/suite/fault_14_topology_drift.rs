@@ -20,6 +20,15 @@ async fn an_existing_queue_exchange_and_dlq_are_used_as_they_are() {
     worker.await_log(" consuming queue").await;
     app.client.publish(&theirs, "sent", BasicProperties::default(), [script(1, "retry")]).await;
     assert_eq!(header(&app.client.take(&errors, 1).await[0], "warrener-exchange"), Some(theirs));
+    assert_eq!(worker.logged("created a queue"), 0);
+}
+
+#[tokio::test]
+async fn a_queue_that_did_not_exist_is_named_in_case_it_was_mistyped() {
+    let app = App::new().await;
+    let log = app.start("").await.log();
+    let created = Vec::from_iter(log.lines().filter(|line| line.contains("created a queue")));
+    assert!(matches!(created[..], [line] if line.contains(&app.queue)), "{log}");
 }
 
 #[tokio::test]
