@@ -92,6 +92,8 @@ pub(crate) enum Outcome {
     Succeeded,
     AlreadyDone,
     Failed(Failure),
+    /// The handler was not called, since the job's key could not be claimed.
+    Withheld(Failure),
 }
 
 #[derive(Debug, Clone)]
@@ -126,7 +128,7 @@ pub(crate) fn decide(
     let failure = match outcome {
         Outcome::Succeeded => return Verdict::Ack,
         Outcome::AlreadyDone => return Verdict::Duplicate,
-        Outcome::Failed(failure) => failure,
+        Outcome::Failed(failure) | Outcome::Withheld(failure) => failure,
     };
     let asked = failure.wait.unwrap_or_default();
     let on_the_ladder = |delay: Duration| delay.clamp(ladder::SHORTEST, ladder::LONGEST);

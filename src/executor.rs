@@ -38,6 +38,8 @@ pub(crate) struct Report {
     pub signal: Signal,
     /// The entry for the job's history, unless it succeeded.
     pub attempt: Option<Box<Attempt>>,
+    /// See [`Outcome::Withheld`].
+    pub was_withheld: bool,
 }
 
 impl Executor {
@@ -124,14 +126,15 @@ impl Executor {
     ) -> Report {
         let number = job.evidence.attempt();
         let attempt = match &outcome {
-            Outcome::Failed(failure) => {
+            Outcome::Failed(failure) | Outcome::Withheld(failure) => {
                 Some(Box::new(Attempt::new(number, clock(), failure, duration, self.version.clone())))
             }
             Outcome::Succeeded | Outcome::AlreadyDone => None,
         };
         let age = attempt.as_ref().map(|attempt| job.evidence.age_at(attempt.time)).unwrap_or_default();
         let verdict = decide(&outcome, number, age, &self.settings.policy, &mut rand::rng());
-        Report { verdict, duration, signal: Signal::from(&outcome), attempt }
+        let was_withheld = matches!(outcome, Outcome::Withheld(_));
+        Report { verdict, duration, signal: Signal::from(&outcome), attempt, was_withheld }
     }
 
     /// With `pause_after`, a long enough run of calls that failed as retryable is an outage.

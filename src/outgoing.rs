@@ -53,14 +53,14 @@ pub(crate) struct Copies {
 }
 
 impl Copies {
-    /// The copy that a verdict calls for, if any.
-    pub fn for_report(&self, delivery: &Delivery, report: &Report) -> Option<Outgoing> {
+    /// The copy that a verdict calls for, if any. One that comes back has `deaths` to its name.
+    pub fn for_report(&self, delivery: &Delivery, report: &Report, deaths: u32) -> Option<Outgoing> {
         let evidence = delivery.evidence.after(report.attempt.as_ref()?, report.verdict);
         Some(match report.verdict {
             Verdict::Park(_) => {
                 self.via_dead_exchange(self.layout.name.clone(), self.layout.dlq(), delivery, &evidence)
             }
-            verdict => self.via_ladder(delivery, evidence, verdict.wait()?),
+            verdict => self.via_ladder(delivery, Evidence { deaths, ..evidence }, verdict.wait()?),
         })
     }
 

@@ -202,7 +202,7 @@ impl<'a> World<'a> {
     fn carry_out(&mut self, position: usize, delivery: &Delivery, report: &Report) {
         let (now, trail) = (self.now(), &mut self.trails[position]);
         trail.elapsed = self.elapsed;
-        let Some(copy) = self.copies.for_report(delivery, report) else { return };
+        let Some(copy) = self.copies.for_report(delivery, report, 0) else { return };
         let arrived = Evidence::fresh(delivery.evidence.queue.clone(), copy.exchange, copy.routing_key);
         match report.verdict.wait() {
             None => trail.dead_letter = Some(DeadLetter::read(arrived, copy.job)),

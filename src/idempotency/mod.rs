@@ -124,20 +124,21 @@ trait AnyStore: Send + Sync {
     fn release<'a>(&'a self, key: &'a str, holder: &'a str) -> Answer<'a, ()>;
 }
 
+/// Each call is made inside its future, where a panic is caught.
 impl<S: Store> AnyStore for S {
     fn claim<'a>(&'a self, key: &'a str, holder: &'a str, lease: Duration) -> Answer<'a, Claim> {
-        Store::claim(self, key, holder, lease).boxed()
+        async move { Store::claim(self, key, holder, lease).await }.boxed()
     }
 
     fn renew<'a>(&'a self, key: &'a str, holder: &'a str, lease: Duration) -> Answer<'a, bool> {
-        Store::renew(self, key, holder, lease).boxed()
+        async move { Store::renew(self, key, holder, lease).await }.boxed()
     }
 
     fn complete<'a>(&'a self, key: &'a str, holder: &'a str, keep: Duration) -> Answer<'a, bool> {
-        Store::complete(self, key, holder, keep).boxed()
+        async move { Store::complete(self, key, holder, keep).await }.boxed()
     }
 
     fn release<'a>(&'a self, key: &'a str, holder: &'a str) -> Answer<'a, ()> {
-        Store::release(self, key, holder).boxed()
+        async move { Store::release(self, key, holder).await }.boxed()
     }
 }

@@ -53,10 +53,10 @@ impl Idempotency {
         let key = self.key.of(job, inflate_limit).map_err(Outcome::Failed)?;
         let stored = stored_key(&job.evidence.queue, &key);
         _ = job.idempotency_key.set(key);
-        match ask(self.store.claim(&stored, holder, self.lease)).await.map_err(Outcome::Failed)? {
+        match ask(self.store.claim(&stored, holder, self.lease)).await.map_err(Outcome::Withheld)? {
             Claim::Granted => Ok(stored),
             Claim::Done => Err(Outcome::AlreadyDone),
-            Claim::Running => Err(Outcome::Failed(deferral("a job with the same key is running"))),
+            Claim::Running => Err(Outcome::Withheld(deferral("a job with the same key is running"))),
         }
     }
 

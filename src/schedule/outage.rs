@@ -26,7 +26,7 @@ impl From<&Outcome> for Signal {
         match outcome {
             Outcome::Succeeded => Self::Answered,
             Outcome::AlreadyDone => Self::Silent,
-            Outcome::Failed(failure) => match failure.kind {
+            Outcome::Failed(failure) | Outcome::Withheld(failure) => match failure.kind {
                 FailureKind::Unavailable => Self::Down(failure.wait),
                 FailureKind::Timeout => Self::TimedOut,
                 FailureKind::Retryable | FailureKind::Permanent => Self::Answered,

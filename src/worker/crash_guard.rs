@@ -10,7 +10,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-const DEATHS_TO_SUSPECT: u32 = 2;
+pub(super) const DEATHS_TO_SUSPECT: u32 = 2;
 
 /// Counted from when it became a suspect. Only the first of them can be in company.
 pub(super) const DEATHS_TO_CONVICT: u32 = 3;
@@ -46,7 +46,26 @@ pub(super) enum Triage {
     Run,
     /// Copy it to the back of its queue with this many deaths in its header, and the broker's count reset.
     Recount(u32),
-    Suspect,
+    /// Copy it to the suspects, with this many deaths as one of them.
+    Suspect(u32),
+}
+
+impl Triage {
+    /// For a job from the work queue that has been present at `deaths`, of which its header had `noted`.
+    pub fn of(returns: Returns, deaths: u32, noted: u32) -> Self {
+        match returns {
+            // A suspect that was put off comes back with all its deaths. It runs once more, whatever they are.
+            _ if deaths >= DEATHS_TO_SUSPECT => {
+                Self::Suspect(noted.saturating_sub(DEATHS_TO_SUSPECT).min(DEATHS_TO_CONVICT - 1))
+            }
+            Returns::Miscounted => Self::Recount(deaths),
+            // A restarted broker flags a classic queue's whole backlog, too much to run one by one.
+            Returns::Flagged if deaths > noted => Self::Recount(deaths),
+            // Lost connections must not use up the delivery limit of a queue that we did not make.
+            Returns::Counted(count) if count >= DEATHS_TO_SUSPECT => Self::Recount(deaths),
+            Returns::Never | Returns::Flagged | Returns::Counted(_) => Self::Run,
+        }
+    }
 }
 
 #[derive(Debug, Default)]
@@ -72,21 +91,6 @@ impl CrashGuard {
             Returns::Counted(count) => count,
         };
         delivery.evidence.deaths.saturating_add(counted)
-    }
-
-    /// For a job from the work queue.
-    pub fn triage(&mut self, delivery: &Delivery, returns: Returns) -> Triage {
-        let deaths = self.deaths(delivery, returns);
-        match returns {
-            Returns::Never => Triage::Run,
-            Returns::Miscounted => Triage::Recount(deaths),
-            _ if deaths >= DEATHS_TO_SUSPECT => Triage::Suspect,
-            // A restarted broker flags a classic queue's whole backlog, too much to run one by one.
-            Returns::Flagged if deaths > delivery.evidence.deaths => Triage::Recount(deaths),
-            // Lost connections must not use up the delivery limit of a queue that we did not make.
-            Returns::Counted(count) if count >= DEATHS_TO_SUSPECT => Triage::Recount(deaths),
-            Returns::Flagged | Returns::Counted(_) => Triage::Run,
-        }
     }
 
     fn take_alibi(&mut self, delivery: &Delivery) -> bool {

@@ -1,4 +1,4 @@
-//! Every metric: its name, its help and its labels. Labels are queue, verdict and rung names alone.
+//! Every metric: its name, its help and its labels. Labels are app, queue, verdict and rung names alone.
 
 use crate::{Verdict, executor::Report};
 use metrics::{Counter, Gauge, Histogram};

@@ -11,7 +11,7 @@ use std::{
 };
 use tokio::{
     sync::{Notify, oneshot},
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
 
 /// How often to look for suspects that other workers left.
@@ -105,15 +105,21 @@ pub(super) enum Trial {
 pub(super) async fn try_suspects(shared: Arc<Shared>) {
     let gate = &shared.gate;
     let (mut patience, mut announced) = (TURN, true);
+    // A queue whose rate is slow has its turn just before its next job may start. Until then the others run.
+    let mut turn_is_due = vec![Instant::now(); shared.consumers.len()];
     loop {
-        let queues = queues_with_suspects(&shared, announced).await;
+        let mut queues = queues_with_suspects(&shared, announced).await;
         let started = Instant::now();
+        queues.retain(|&queue| turn_is_due[queue] <= started);
         let mut trials = Vec::new();
         if !queues.is_empty() {
             gate.shut_since().get_or_insert(started);
             _ = timeout(patience, gate.await_quiet()).await;
-            for &queue in &queues {
-                trials.push(take_turn(&shared, queue, patience).await);
+        }
+        for queue in queues {
+            match take_turn(&shared, queue).await {
+                Trial::NotBefore(time) => turn_is_due[queue] = time - TURN,
+                trial => trials.push(trial),
             }
         }
         gate.has_opened.store(true, SeqCst);
@@ -123,11 +129,17 @@ pub(super) async fn try_suspects(shared: Arc<Shared>) {
 
         // Behind long jobs the wait doubles until it outlasts them, and the queues get four times as long in between.
         let starved = trials.contains(&Trial::NeedsQuiet);
-        let rest = if starved { patience * 4 } else { started.elapsed().min(TURN) };
-        patience = if starved { patience.saturating_mul(2).min(Duration::from_hours(24)) } else { TURN };
-        sleep(rest).await;
+        let next_due = turn_is_due.iter().copied().filter(|&time| time > started).min();
+        sleep(if starved { patience * 4 } else { started.elapsed().min(TURN) }).await;
+        if starved {
+            patience = patience.saturating_mul(2).min(Duration::from_hours(24));
+        } else if next_due.is_none() {
+            patience = TURN;
+        }
         let unfinished = trials.iter().any(|trial| !matches!(trial, Trial::NoneLeft | Trial::NotNow));
-        announced = unfinished || timeout(LOOK_EVERY, gate.new_suspect.notified()).await.is_ok();
+        let next_look = next_due.into_iter().fold(Instant::now() + LOOK_EVERY, Instant::min);
+        announced =
+            unfinished || timeout_at(next_look, gate.new_suspect.notified()).await.is_ok() || next_due.is_some();
     }
 }
 
@@ -148,7 +160,7 @@ async fn queues_with_suspects(shared: &Shared, announced: bool) -> Vec<usize> {
 }
 
 /// Tries one queue's suspects, one at a time, and gives the last result.
-async fn take_turn(shared: &Shared, queue: usize, patience: Duration) -> Trial {
+async fn take_turn(shared: &Shared, queue: usize) -> Trial {
     let end = Instant::now() + TURN;
     loop {
         let (reply, trial) = oneshot::channel();
@@ -157,12 +169,11 @@ async fn take_turn(shared: &Shared, queue: usize, patience: Duration) -> Trial {
         match trial {
             Trial::Alone => shared.gate.await_quiet().await,
             Trial::Routine => _ = timeout(TURN, shared.gate.await_quiet()).await,
-            Trial::NotBefore(time) if time > Instant::now() + patience => return Trial::NeedsQuiet,
-            Trial::NotBefore(time) => {
+            Trial::NotBefore(time) if time <= Instant::now() + TURN => {
                 sleep_until(time).await;
                 continue;
             }
-            Trial::NoneLeft | Trial::NotNow | Trial::NeedsQuiet => return trial,
+            Trial::NoneLeft | Trial::NotNow | Trial::NotBefore(_) | Trial::NeedsQuiet => return trial,
         }
         if Instant::now() >= end {
             return trial;

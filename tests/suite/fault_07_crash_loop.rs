@@ -101,22 +101,61 @@ async fn a_publishers_own_delivery_count_does_not_hide_a_culprit_on_a_classic_qu
     for count in 0..2 {
         app.send_with(with_headers(json!({ "x-delivery-count": count })), script(count, "abort")).await;
     }
-    let config = app.config("", "concurrency = 1");
+    restart_until_parked(&app, "concurrency = 1", 2).await;
+}
+
+async fn restart_until_parked(app: &App, settings: &str, count: u32) {
+    let config = app.config("", settings);
     let mut worker = app.spawn(&app.url, &config);
-    until("both are parked", async || {
+    until("the culprits are parked", async || {
         if worker.status().is_some() {
             worker = app.spawn(&app.url, &config);
         }
-        app.client.depth(&app.dlq()).await >= Some(2)
+        app.client.depth(&app.dlq()).await >= Some(count)
     })
     .await;
 }
 
 #[tokio::test]
-async fn a_suspect_does_not_starve_behind_the_rate() {
+async fn the_lease_of_the_worker_that_it_killed_does_not_hide_a_culprit() {
+    let check = async |queue_type| {
+        let app = App::new().await;
+        app.client.declare(&app.queue, json!({ "x-queue-type": queue_type })).await;
+        app.send(1, "abort").await;
+        let settings = format!(r#"idempotency = {{ key = "/id", store = "{}", lease = "3s" }}"#, service("REDIS_URL"));
+        restart_until_parked(&app, &settings, 1).await;
+        let letter = app.dead(1).await.remove(0);
+        assert!(letter.reason == "crashed" && app.ledger.count("start") >= 5, "{letter:?}");
+        assert!(letter.history.iter().any(|run| run.kind == FailureKind::Deferred), "it never met the lease");
+    };
+    futures_util::future::join_all(["quorum", "classic"].map(check)).await;
+}
+
+#[tokio::test]
+async fn lost_connections_do_not_count_against_a_job_whose_copy_is_held() {
     let app = App::new().await;
-    let _worker = app.start(r#"rate = "2/s""#).await;
-    app.send_all(1..1000, "ok").await;
-    app.client.publish("", &format!("{}.suspects", app.queue), BasicProperties::default(), [script(0, "ok")]).await;
-    until("the suspect has run", async || app.ledger.ids("ok").contains(&0)).await;
+    let refusing = json!({ "x-queue-type": "classic", "x-max-length": 0, "x-overflow": "reject-publish" });
+    app.client.declare(&app.dlq(), refusing).await;
+    let proxy = Proxy::to(&app.url).await;
+    let worker = app.start_via(&proxy.url, "", &format!("dlq = {:?}", app.dlq())).await;
+    app.send(1, "permanent").await;
+    for runs in 1..=7 {
+        until("it has run again", async || app.ledger.count("failed") >= runs).await;
+        worker.await_logs("holding failed jobs", runs).await;
+        proxy.cut();
+    }
+    assert_eq!(worker.logged("crashed"), 0);
+}
+
+#[tokio::test]
+async fn a_suspect_does_not_starve_behind_the_rate() {
+    let check = async |rate| {
+        let app = App::new().await;
+        let _worker = app.start(&format!("rate = {rate:?}")).await;
+        app.send_all(1..1000, "ok").await;
+        let suspects = format!("{}.suspects", app.queue);
+        app.client.publish("", &suspects, BasicProperties::default(), [script(0, "ok")]).await;
+        until("the suspect has run", async || app.ledger.ids("ok").contains(&0)).await;
+    };
+    futures_util::future::join_all(["2/s", "1/8s"].map(check)).await;
 }

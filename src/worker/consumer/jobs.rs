@@ -12,7 +12,7 @@ use crate::{
     schedule::{Next, Ticket},
     worker::{
         copier::{Copied, Copier},
-        crash_guard::{DEATHS_TO_CONVICT, Returns, Triage},
+        crash_guard::{DEATHS_TO_CONVICT, DEATHS_TO_SUSPECT, Returns, Triage},
         solitude::Trial,
     },
 };
@@ -28,9 +28,9 @@ impl Consumer {
         let delivery = &held.delivery;
         // A delay longer than the ladder goes round again.
         if !delivery.evidence.remaining.is_zero() {
-            return self.copy(held.tag, self.copies.back(delivery, delivery.evidence.remaining));
+            return self.copy(&held, self.copies.back(delivery, delivery.evidence.remaining));
         }
-        let triage = self.crash_guard.triage(delivery, returns);
+        let triage = Triage::of(returns, held.deaths, delivery.evidence.deaths);
         let copy = match triage {
             Triage::Run => {
                 if matches!(returns, Returns::Never)
@@ -42,28 +42,29 @@ impl Consumer {
                 return self.scheduler.push(held, lane, now);
             }
             Triage::Recount(deaths) => self.copies.recounted(delivery, deaths),
-            Triage::Suspect => self.copies.suspect(delivery, 0),
+            Triage::Suspect(deaths) => self.copies.suspect(delivery, deaths),
         };
         if let Some(channel) = &mut self.channel {
-            channel.pending.add_recount(held.tag, copy, triage == Triage::Suspect, now);
+            channel.pending.add_recount(&held, copy, matches!(triage, Triage::Suspect(_)), now);
         }
     }
 
     /// `None` if the delivery's channel is gone.
-    fn hold(&self, received: Received) -> Option<(Held, Returns)> {
+    fn hold(&mut self, received: Received) -> Option<(Held, Returns)> {
         let returns = Returns::of(&received);
         let read = Evidence::fresh(self.queue.clone(), received.exchange, received.routing_key).read(received.job);
         let delivery = Delivery::new(read, self.channel.as_ref()?.interrupt.clone());
         let source =
             if received.redelivered || delivery.evidence.deaths > 0 { Source::Returned } else { Source::Fresh };
-        Some((Held { delivery, tag: received.tag, source }, returns))
+        let deaths = self.crash_guard.deaths(&delivery, returns);
+        Some((Held { delivery, tag: received.tag, source, deaths }, returns))
     }
 
     /// Starts what may start, and says when more may.
     pub(super) fn start_jobs(&mut self, now: Instant) -> Option<Instant> {
         let (shed, look_again) = self.scheduler.shed(now);
         for (held, delay) in shed {
-            self.copy(held.tag, self.copies.back(&held.delivery, delay));
+            self.copy(&held, self.copies.back(&held.delivery, delay));
         }
         let recounting_until = self.channel.as_ref().and_then(|channel| channel.pending.recounting_until(now));
         if recounting_until.is_some() || !self.shared.gate.is_open() {
@@ -98,8 +99,15 @@ impl Consumer {
     }
 
     fn carry_out(&mut self, held: &Held, report: &Report, now: Instant) {
-        match self.copies.for_report(&held.delivery, report) {
-            Some(copy) => self.copy(held.tag, copy),
+        // Only a handler that has come back clears a job. One that killed its worker meets that worker's
+        // lease on its key, and would otherwise start each time with a clean record.
+        let deaths = match held.source {
+            _ if !report.was_withheld => 0,
+            Source::Suspects => DEATHS_TO_SUSPECT + held.deaths,
+            Source::Fresh | Source::Returned => held.deaths,
+        };
+        match self.copies.for_report(&held.delivery, report, deaths) {
+            Some(copy) => self.copy(held, copy),
             None => self.ack(held.tag),
         }
         self.failure_log.note(&held.delivery, report, now);
@@ -129,9 +137,9 @@ impl Consumer {
     }
 
     /// The original is acked when the broker has confirmed the copy, in `settle_copied`.
-    fn copy(&mut self, tag: u64, copy: Outgoing) {
+    fn copy(&mut self, original: &Held, copy: Outgoing) {
         if let Some(channel) = &mut self.channel {
-            channel.pending.add(tag, copy);
+            channel.pending.add(original, copy);
         }
     }
 
@@ -161,8 +169,8 @@ impl Consumer {
     pub(super) fn hand_back(&mut self, held: Held, has_run: bool) {
         match held.source {
             Source::Fresh if !has_run => self.requeue(held.tag),
-            Source::Fresh | Source::Returned => self.copy(held.tag, self.copies.back(&held.delivery, Duration::ZERO)),
-            Source::Suspects { deaths } => self.copy(held.tag, self.copies.suspect(&held.delivery, deaths)),
+            Source::Fresh | Source::Returned => self.copy(&held, self.copies.back(&held.delivery, Duration::ZERO)),
+            Source::Suspects => self.copy(&held, self.copies.suspect(&held.delivery, held.deaths)),
         }
     }
 
@@ -201,9 +209,8 @@ impl Consumer {
                 return Trial::NotNow;
             }
         };
-        let Some((held, returns)) = fetched.and_then(|received| self.hold(received)) else { return Trial::NoneLeft };
-        let deaths = self.crash_guard.deaths(&held.delivery, returns);
-        let held = Held { source: Source::Suspects { deaths }, ..held };
+        let Some((held, _)) = fetched.and_then(|received| self.hold(received)) else { return Trial::NoneLeft };
+        let (deaths, held) = (held.deaths, Held { source: Source::Suspects, ..held });
         let lane = self.executor.lane(&held.delivery);
 
         if deaths >= DEATHS_TO_CONVICT {

@@ -66,6 +66,8 @@ struct Held {
     delivery: Arc<Delivery>,
     tag: u64,
     source: Source,
+    /// The deaths that it has been present at. A suspect counts from when it became one.
+    deaths: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -74,9 +76,7 @@ enum Source {
     Fresh,
     /// The work queue, where it has been before.
     Returned,
-    Suspects {
-        deaths: u32,
-    },
+    Suspects,
 }
 
 pub(super) struct Consumer {

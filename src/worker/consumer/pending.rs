@@ -1,11 +1,17 @@
 //! One channel's copies that the broker has yet to confirm. Pure bookkeeping, by the tags of their originals.
 
+use super::Held;
 use crate::{
     Error,
+    message::Delivery,
     outgoing::Outgoing,
     worker::copier::{Copied, Tagged},
 };
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::Instant;
 
 /// How long new jobs wait for a redelivered one's copy. A crash before the confirm would count against it again.
@@ -18,7 +24,7 @@ const REFUSAL_LINGERS: Duration = Duration::from_secs(2);
 pub(super) struct PendingCopies {
     /// They go out at the end of the turn.
     unsent: Vec<Tagged>,
-    unconfirmed: usize,
+    unconfirmed: BTreeMap<u64, Arc<Delivery>>,
     refused: BTreeSet<u64>,
     last_refusal: Option<(Error, Instant)>,
     /// Redelivered jobs whose copies new jobs wait for, and until when.
@@ -28,16 +34,16 @@ pub(super) struct PendingCopies {
 }
 
 impl PendingCopies {
-    pub fn add(&mut self, tag: u64, copy: Outgoing) {
-        self.unsent.push((tag, copy));
-        self.unconfirmed += 1;
+    pub fn add(&mut self, original: &Held, copy: Outgoing) {
+        self.unsent.push((original.tag, copy));
+        self.unconfirmed.insert(original.tag, original.delivery.clone());
     }
 
     /// Adds the copy of a redelivered job, which carries its count of deaths.
-    pub fn add_recount(&mut self, tag: u64, copy: Outgoing, is_suspect: bool, now: Instant) {
-        self.add(tag, copy);
+    pub fn add_recount(&mut self, original: &Held, copy: Outgoing, is_suspect: bool, now: Instant) {
+        self.add(original, copy);
         self.has_new_suspects |= is_suspect;
-        self.recounting.insert(tag);
+        self.recounting.insert(original.tag);
         self.recount_deadline.get_or_insert(now + RECOUNT_PATIENCE);
     }
 
@@ -46,8 +52,8 @@ impl PendingCopies {
     }
 
     pub fn note(&mut self, copied: &Copied, now: Instant) {
-        self.unconfirmed -= copied.confirmed.len();
         for tag in &copied.confirmed {
+            self.unconfirmed.remove(tag);
             self.refused.remove(tag);
             self.recounting.remove(tag);
         }
@@ -69,12 +75,16 @@ impl PendingCopies {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.unconfirmed == 0
+        self.unconfirmed.is_empty()
+    }
+
+    pub fn originals(&self) -> impl Iterator<Item = &Arc<Delivery>> {
+        self.unconfirmed.values()
     }
 
     /// Whether any has not been refused, and so should be confirmed soon.
     pub fn any_under_way(&self) -> bool {
-        self.unconfirmed > self.refused.len()
+        self.unconfirmed.len() > self.refused.len()
     }
 
     pub fn refusal(&self, now: Instant) -> Option<&Error> {

@@ -142,14 +142,12 @@ impl Consumer {
     }
 
     fn lose_channel(&mut self) {
+        let Some(Channel { inbox, pending, .. }) = self.channel.take() else { return };
         // A channel that was given up on may be alive still, and holds its jobs until it is closed.
-        if let Some(Channel { inbox, .. }) = self.channel.take() {
-            tokio::spawn(inbox.close());
-        }
+        tokio::spawn(inbox.close());
         let waiting = self.scheduler.drain();
-        for held in waiting.iter().chain(self.calls.jobs_on(self.channels_opened)) {
-            self.crash_guard.vouch_for(&held.delivery);
-        }
+        let unfinished = waiting.iter().chain(self.calls.jobs_on(self.channels_opened)).map(|held| &held.delivery);
+        unfinished.chain(pending.originals()).for_each(|delivery| self.crash_guard.vouch_for(delivery));
     }
 
     pub(super) async fn close_channel(&mut self) {
