@@ -1,7 +1,7 @@
 //! Publishing jobs from Rust. Any other AMQP client will do as well.
 
 use crate::{
-    Broker, Error, Job,
+    Broker, Error, ErrorKind, Job,
     amqp::{Admin, Connector, Outbox},
     error::Result,
     evidence::Evidence,
@@ -16,6 +16,9 @@ use tokio::sync::Mutex;
 /// The jobs of one call go in waves of at most this many, and this many bytes of body.
 const WAVE_JOBS: usize = 4096;
 const WAVE_BYTES: usize = 16 << 20;
+
+/// How long a delayed job waits behind others for its queue to be looked up.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Where a job goes, and when. A text converts into it, as a routing key on the main exchange.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -83,8 +86,8 @@ impl From<&String> for Destination {
 pub struct Publisher {
     names: Option<Names>,
     outbox: Outbox,
-    /// A connection apart, for looking up queues while an alarm blocks the other.
-    lookups: Connector,
+    /// A connection apart, for looking up queues while an alarm blocks the other. One caller at a time has it.
+    lookups: Arc<Mutex<Connector>>,
     /// For each queue known to exist, where its delayed jobs return to.
     return_queues: Arc<Mutex<HashMap<String, String>>>,
 }
@@ -124,7 +127,7 @@ impl Publisher {
     fn with_names(names: Option<Names>, broker: &Broker) -> Result<Self> {
         let connector = |role| Connector::new(broker, names.as_ref().map_or("warrener", |names| &names.app), role);
         let (outbox, lookups) = (Outbox::new(connector("publisher")?), connector("lookup")?);
-        Ok(Self { names, outbox, lookups, return_queues: Arc::default() })
+        Ok(Self { names, outbox, lookups: Arc::new(Mutex::new(lookups)), return_queues: Arc::default() })
     }
 
     /// Sends routing keys to this exchange in place of the application's own.
@@ -209,23 +212,31 @@ impl Publisher {
         if self.names.as_ref().is_none_or(|names| names.app.is_empty()) {
             return Ok(None);
         }
-        let mut known = self.return_queues.lock().await;
-        if !known.contains_key(queue) {
-            let connection = self.lookups.connect().await?;
-            let (mut admin, mut layout) = (Admin::new(&connection), QueueLayout::new(queue.clone()));
-            admin
-                .depth(queue)
-                .await
-                .map_err(|error| error.fix("Check its name, or start its worker once to declare it"))?;
-            layout.length_limited = admin.has_queue(&layout.due()).await?;
-            connection.close().await;
-            known.insert(queue.clone(), layout.return_queue());
+        let known = async || self.return_queues.lock().await.get(queue).cloned();
+        if let Some(return_queue) = known().await {
+            return Ok(Some(return_queue));
         }
-        Ok(known.get(queue).cloned())
+        let late =
+            |_| Error::new(ErrorKind::Unreachable, "the broker did not answer in time").during("looking up the queue");
+        let lookups = tokio::time::timeout(LOOKUP_PATIENCE, self.lookups.lock()).await.map_err(late)?;
+        if known().await.is_none() {
+            let return_queue = look_up_return_queue(&lookups, queue).await?;
+            self.return_queues.lock().await.insert(queue.clone(), return_queue);
+        }
+        Ok(known().await)
     }
 
     /// Closes the connection, for all clones. Dropping the last clone does so too, without waiting.
     pub async fn close(self) {
         self.outbox.close().await;
     }
+}
+
+async fn look_up_return_queue(connector: &Connector, queue: &str) -> Result<String> {
+    let connection = connector.connect().await?;
+    let (mut admin, mut layout) = (Admin::new(&connection), QueueLayout::new(queue.to_owned()));
+    admin.depth(queue).await.map_err(|error| error.fix("Check its name, or start its worker once to declare it"))?;
+    layout.length_limited = admin.has_queue(&layout.due()).await?;
+    connection.close().await;
+    Ok(layout.return_queue())
 }
