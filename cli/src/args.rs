@@ -3,7 +3,7 @@
 use clap::{Args, Parser, Subcommand, value_parser};
 use jiff::Timestamp;
 use std::{path::PathBuf, time::Duration};
-use warrener::{Broker, dead_letters::Filter};
+use warrener::{Broker, config::parse_duration, dead_letters::Filter};
 
 /// Inspect and replay RabbitMQ dead letters, and run job handlers written in any language
 #[derive(Parser)]
@@ -29,7 +29,7 @@ pub struct Cli {
 #[derive(Args)]
 #[command(next_help_heading = "Broker")]
 pub struct Connection {
-    /// The broker's URL, or its nodes' with commas between [default: the file's, $AMQP_URL or amqp://localhost]
+    /// The broker's URL, or its nodes' with commas between. A file's username and password still apply [default: the file's, $AMQP_URL or amqp://localhost]
     #[arg(long, global = true)]
     url: Option<String>,
     /// The account, in place of the URL's
@@ -54,7 +54,7 @@ impl Connection {
         self.over(Broker::from_env())
     }
 
-    /// The flags win over a file's settings.
+    /// Each flag wins over the file's setting of the same name.
     pub fn over(&self, broker: Broker) -> Broker {
         let broker = self.url.iter().fold(broker, Broker::url);
         let broker = self.username.iter().fold(broker, Broker::username);
@@ -130,7 +130,7 @@ pub struct Publish {
     #[arg(hide = true, value_name = "JOB", value_parser = job_as_argument)]
     misplaced: Option<String>,
     /// Wait this long before the jobs run, such as 30s or 2h
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub delay: Option<Duration>,
     /// The application, whose ladder then holds delayed jobs. Without it, the delay starts when a worker first sees the job
     #[arg(long)]
@@ -159,7 +159,7 @@ pub struct Status {
     #[arg(long)]
     pub watch: bool,
     /// The time between looks
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = humantime::parse_duration, requires = "watch")]
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration, requires = "watch")]
     pub every: Duration,
     /// Exit with 3 if a DLQ holds more
     #[arg(long, value_name = "N")]
@@ -285,11 +285,11 @@ impl From<Filters> for Filter {
 
 /// A time with no offset is refused, since it could mean any zone.
 fn moment(text: &str) -> Result<Timestamp, &'static str> {
-    let ago = || Timestamp::now().checked_sub(humantime::parse_duration(text).ok()?).ok();
+    let ago = || Timestamp::now().checked_sub(parse_duration(text).ok()?).ok();
     text.parse()
         .ok()
         .or_else(ago)
-        .ok_or("expected a time ago, such as 2h, or one with its offset, such as 2027-01-02T09:00:00Z")
+        .ok_or("expected a time ago, such as 30m or 2h, or one with its offset, such as 2027-01-02T09:00:00Z")
 }
 
 fn condition(text: &str) -> Result<(String, String), &'static str> {
@@ -320,7 +320,7 @@ pub enum Topology {
 pub struct InVhost {
     /// The TOML file
     pub file: PathBuf,
-    /// The virtual host
-    #[arg(long, default_value = "/")]
-    pub vhost: String,
+    /// The virtual host [default: the URL's]
+    #[arg(long)]
+    pub vhost: Option<String>,
 }

@@ -8,6 +8,7 @@ mod publish;
 mod run;
 mod status;
 mod topology;
+mod web;
 
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
@@ -24,16 +25,13 @@ const EXIT_SETTING: u8 = 78;
 async fn main() -> ExitCode {
     let cli = Cli::parse();
     let mut output = Output::new(cli.json);
-    let result = dispatch(cli, &mut output).await;
-    let error = match result.and_then(|code| Ok(output.flush().map(|()| code)?)) {
-        Ok(code) => return code,
-        Err(error) => error,
-    };
+    let (result, flushed) = (dispatch(cli, &mut output).await, output.flush());
+    let code = *result.as_ref().unwrap_or(&ExitCode::SUCCESS);
+    let Some(error) = result.err().or(flushed.err().map(Into::into)) else { return code };
     // Whoever read the output has seen enough, as with `| head`.
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
+        return code;
     }
-    _ = output.flush();
     output::report_error(&error);
     let is_setting =
         error.downcast_ref::<warrener::Error>().is_some_and(|error| error.kind() == warrener::ErrorKind::Setting);

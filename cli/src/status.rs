@@ -7,8 +7,15 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use console::Term;
-use std::{collections::HashMap, process::ExitCode, time::Duration};
+use std::{
+    collections::HashMap,
+    process::ExitCode,
+    time::{Duration, Instant},
+};
 use warrener::{Depths, Inspector, Queue, QueueDepths, Topology, config::Config};
+
+const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
+const READER_PATIENCE: Duration = Duration::from_secs(10);
 
 pub async fn status(args: args::Status, connection: &Connection, output: &mut Output) -> Result<ExitCode> {
     let (topology, broker) = match (&args.app, args.names.as_slice()) {
@@ -25,27 +32,59 @@ pub async fn status(args: args::Status, connection: &Connection, output: &mut Ou
     let mut inspector = Inspector::connect(topology, broker).await?;
     let (mut growth, mut lines_shown) = (Growth::default(), 0);
     loop {
-        let depths = inspector.depths().await?;
+        let depths = look(&mut inspector, &args).await?;
         let grown: Vec<_> = depths.queues.iter().map(|queue| growth.update(queue)).collect();
-        if output.json {
-            write_json(&depths, &grown, output)?;
-        } else {
-            let (text, terminal) = (describe(&depths, args.watch.then_some(&grown)), Term::stdout());
-            if terminal.is_term() {
-                terminal.clear_last_lines(std::mem::replace(&mut lines_shown, text.lines().count()))?;
-            }
-            output.line(text)?;
-        }
-        output.flush()?;
+        let shown = show(&depths, &grown, args.watch, &mut lines_shown, output);
         let alerts: Vec<_> =
             depths.queues.iter().zip(grown).flat_map(|(queue, grown)| alerts(&args, queue, grown)).collect();
         alerts.iter().for_each(output::note);
-        if !alerts.is_empty() || !args.watch {
-            inspector.close().await;
-            return Ok(if alerts.is_empty() { ExitCode::SUCCESS } else { EXIT_ALERT.into() });
+        if alerts.is_empty() && args.watch && shown.is_ok() {
+            tokio::time::sleep(args.every.max(SHORTEST_PAUSE)).await;
+            continue;
         }
-        tokio::time::sleep(args.every.max(Duration::from_millis(100))).await;
+        inspector.close().await;
+        if !alerts.is_empty() {
+            return Ok(EXIT_ALERT.into());
+        }
+        if let Some(queue) = undecided(&depths, &args) {
+            bail!(
+                "somebody is reading the DLQ of {queue:?}, so it may be over --max-dead. Try again when they are done"
+            );
+        }
+        return shown.map(|()| ExitCode::SUCCESS);
     }
+}
+
+/// The broker does not count the dead letters that a reader holds, so a single look waits a while for it to finish.
+async fn look(inspector: &mut Inspector, args: &args::Status) -> Result<Depths> {
+    let deadline = Instant::now() + READER_PATIENCE;
+    loop {
+        let depths = inspector.depths().await?;
+        if undecided(&depths, args).is_none() || Instant::now() > deadline {
+            return Ok(depths);
+        }
+        tokio::time::sleep(SHORTEST_PAUSE).await;
+    }
+}
+
+/// A queue of which a single look cannot tell whether it is over `--max-dead`.
+fn undecided<'a>(depths: &'a Depths, args: &args::Status) -> Option<&'a str> {
+    let limit = args.max_dead.filter(|_| !args.watch)?;
+    depths.queues.iter().find(|queue| queue.dlq_being_read && queue.dead <= limit).map(|queue| queue.queue.as_str())
+}
+
+/// On a terminal, each look takes the place of the one before.
+fn show(depths: &Depths, grown: &[i64], watch: bool, lines_shown: &mut usize, output: &mut Output) -> Result<()> {
+    if output.json {
+        write_json(depths, grown, output)?;
+    } else {
+        let (text, terminal) = (describe(depths, watch.then_some(grown)), Term::stdout());
+        if terminal.is_term() {
+            terminal.clear_last_lines(std::mem::replace(lines_shown, text.lines().count()))?;
+        }
+        output.line(text)?;
+    }
+    Ok(output.flush()?)
 }
 
 /// Each DLQ's depth at the first look and at the last. A look while somebody reads the DLQ is too low, and does not count.
@@ -75,7 +114,7 @@ fn write_json(depths: &Depths, grown: &[i64], output: &mut Output) -> Result<()>
     Ok(())
 }
 
-fn describe(depths: &Depths, grown: Option<&Vec<i64>>) -> String {
+fn describe(depths: &Depths, grown: Option<&[i64]>) -> String {
     let row = |(index, queue): (usize, &QueueDepths)| {
         let growth = grown.map(|grown| format!(" ({:+})", grown[index])).unwrap_or_default();
         let dead = format!("{}{}{growth}", queue.dead, if queue.dlq_being_read { " or more, being read" } else { "" });

@@ -4,6 +4,7 @@ use crate::{
     EXIT_ALERT,
     args::{Connection, InVhost, Topology},
     output::{self, Output, safe},
+    web,
 };
 use anyhow::{Context, Result};
 use reqwest::Url;
@@ -14,13 +15,24 @@ use warrener::{Inspector, config::Config};
 pub async fn run(command: Topology, connection: &Connection, output: &mut Output) -> Result<ExitCode> {
     match command {
         Topology::Check { file, management } => return check(&file, management.as_deref(), connection, output).await,
-        Topology::Export(InVhost { file, vhost }) => {
-            let definitions = Config::load(file)?.topology().definitions(&vhost);
+        Topology::Export(args) => {
+            let (config, vhost) = load(args, connection)?;
+            let definitions = config.topology().definitions(&vhost);
             output.either(&definitions, format_args!("{definitions:#}"))?;
         }
-        Topology::Permissions(InVhost { file, vhost }) => permissions(&Config::load(file)?, &vhost, output)?,
+        Topology::Permissions(args) => {
+            let (config, vhost) = load(args, connection)?;
+            permissions(&config, &vhost, output)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The file, and the virtual host that is meant.
+fn load(InVhost { file, vhost }: InVhost, connection: &Connection) -> Result<(Config, String)> {
+    let config = Config::load(file)?;
+    let vhost = vhost.map_or_else(|| connection.over(config.broker()).vhost(), Ok)?;
+    Ok((config, vhost))
 }
 
 fn permissions(config: &Config, vhost: &str, output: &mut Output) -> Result<()> {
@@ -78,8 +90,9 @@ async fn fetch(management: &str, what: &str, vhost: &str) -> Result<Vec<Value>> 
         "--management takes http://USER:PASSWORD@HOST:15672, with an account that has the tag monitoring";
     let mut url = Url::parse(management).ok().context(FORM)?;
     url.path_segments_mut().ok().context(FORM)?.pop_if_empty().extend(["api", what, vhost]);
+    let client = web::client_for(&url);
     let answer = async {
-        reqwest::Client::new().get(url).timeout(Duration::from_secs(60)).send().await?.error_for_status()?.bytes().await
+        client.build()?.get(url).timeout(Duration::from_secs(60)).send().await?.error_for_status()?.bytes().await
     };
     let body = answer.await.map_err(reqwest::Error::without_url).context(FORM)?;
     serde_json::from_slice(&body).ok().context("the answer is not from RabbitMQ's management API").context(FORM)

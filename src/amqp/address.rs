@@ -25,6 +25,16 @@ impl std::fmt::Display for Node {
     }
 }
 
+impl Broker {
+    /// The virtual host that the URL names.
+    ///
+    /// # Errors
+    /// If the URL is wrong.
+    pub fn vhost(&self) -> Result<String> {
+        Ok(parse(self)?.1.vhost)
+    }
+}
+
 /// The nodes, and the first URL, which gives the account, virtual host and options for all.
 pub(super) fn parse(broker: &Broker) -> Result<(Vec<Node>, AMQPUri)> {
     let from_env = std::env::var("AMQP_URL").ok().filter(|url| !url.is_empty());

@@ -16,11 +16,12 @@ mod queue;
 mod section;
 
 use crate::{Broker, Error, ErrorKind, Queue, Topology, Worker, error::Result, worker::Options};
-use section::{Item, Section};
+use section::{Item, Scalar, Section};
 use std::{
     fmt,
     io::Read,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 const LARGEST_FILE: u64 = 1 << 20;
@@ -139,6 +140,14 @@ impl Config {
     pub fn error(&self, setting: &str, problem: impl fmt::Display) -> Error {
         place::show(Error::in_setting(setting, problem), &self.file, &self.text, None)
     }
+}
+
+/// Reads a time as the file does, such as `500ms`, `30s`, `5m`, `12h` or `3d`.
+///
+/// # Errors
+/// If it has no unit, or the unit `M`, which could mean minutes or months.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    Duration::parse(text).ok_or_else(|| Error::new(ErrorKind::Invalid, format_args!("expected {}", Duration::EXPECTED)))
 }
 
 fn read(mut root: Section) -> Result<(Options, Vec<QueueConfig>)> {

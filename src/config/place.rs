@@ -3,20 +3,26 @@
 use crate::Error;
 use toml::de::DeTable;
 
-/// The error with its file and line in front, and that line below.
+/// The error with its file and line in front, and the start of that line below.
 pub(super) fn show(error: Error, file: &str, text: &str, offset: Option<usize>) -> Error {
     let offset = offset.or_else(|| find(DeTable::parse(text).ok()?.get_ref(), error.setting()?));
     let Some(offset) = offset else { return error.during(file) };
     let number = text.as_bytes()[..offset.min(text.len())].iter().filter(|&&byte| byte == b'\n').count() + 1;
     let line = text.lines().nth(number - 1).unwrap_or_default();
-    let may_hold_a_secret = line.contains("://") || line.contains('@') || line.to_lowercase().contains("pass");
-    let shown = if may_hold_a_secret {
-        format!("{}…", line.split_inclusive(['=', ':', '"', '\'']).next().unwrap_or_default())
-    } else {
-        line.to_owned()
-    };
-    let shown = crate::text::cap(&shown.replace(char::is_control, " "), 200);
-    error.during(format_args!("{file}:{number}")).with_line(format_args!("{number:>5} | {shown}"))
+    let error = error.during(format_args!("{file}:{number}"));
+    match without_value(line.trim()) {
+        Some(shown) => error.with_line(format_args!("{number:>5} | {}", crate::text::cap(&shown, 200))),
+        None => error,
+    }
+}
+
+/// A queue's heading, or a line's key. Any value may be a secret, and so may a line of any other shape.
+fn without_value(line: &str) -> Option<String> {
+    if line.starts_with("[queues.") {
+        return line.split_inclusive(']').next().map(|heading| heading.replace(char::is_control, " "));
+    }
+    let key = line.split_once('=')?.0.trim_end();
+    key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c)).then(|| format!("{key} = …"))
 }
 
 /// The offset of the setting's key or, if it is absent, of the nearest table that would hold it.

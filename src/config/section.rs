@@ -20,29 +20,34 @@ pub(super) struct Section {
 /// What a single value can be read as.
 pub(super) trait Scalar: Sized {
     const EXPECTED: &str;
+    const IS_TEXT: bool = false;
     fn parse(text: &str) -> Option<Self>;
 }
 
 macro_rules! scalars {
-    ($($type:ty => $expected:literal),* $(,)?) => {$(
+    ($($type:ty => $expected:literal),*; is_text: $is_text:literal) => {$(
         impl Scalar for $type {
             const EXPECTED: &str = $expected;
+            const IS_TEXT: bool = $is_text;
             fn parse(text: &str) -> Option<Self> {
                 text.parse().ok()
             }
         }
     )*};
 }
+scalars! { String => "a text in quotes", PathBuf => "a path in quotes"; is_text: true }
 scalars! {
-    String => "a text in quotes", PathBuf => "a path in quotes", bool => "true or false", f64 => "a number such as 0.25",
-    usize => "a whole number such as 16", u32 => "a whole number such as 5", u16 => "a status or an exit code such as 409",
+    bool => "true or false", f64 => "a number such as 0.25", usize => "a whole number such as 16",
+    u32 => "a whole number such as 5", u16 => "a status or an exit code such as 409"; is_text: false
 }
 
 impl Scalar for Duration {
     const EXPECTED: &str = "a time with its unit, such as \"500ms\", \"30s\", \"5m\", \"12h\" or \"3d\"";
     fn parse(text: &str) -> Option<Self> {
-        // humantime takes "5M" for five months, where minutes are more likely meant.
-        humantime::parse_duration(text).ok().filter(|_| !text.contains('M'))
+        // humantime takes "5M" for five months, where minutes are more likely meant. It can panic on a
+        // sum of 2^64 seconds, which takes more digits than these.
+        let is_plain = !text.contains('M') && text.bytes().filter(u8::is_ascii_digit).count() <= 16;
+        humantime::parse_duration(is_plain.then_some(text)?).ok()
     }
 }
 
@@ -66,8 +71,9 @@ impl Item {
         let text = match &self.value {
             Value::String(text) => Some(expand(text).map_err(|problem| self.error(problem))?),
             Value::Integer(number) => Some(number.to_string()),
-            Value::Float(number) => Some(number.to_string()),
-            Value::Boolean(flag) => Some(flag.to_string()),
+            // As text, 1.10 would turn into "1.1", and false into a name.
+            Value::Float(number) if !T::IS_TEXT => Some(number.to_string()),
+            Value::Boolean(flag) if !T::IS_TEXT => Some(flag.to_string()),
             _ => None,
         };
         text.and_then(|text| T::parse(&text)).ok_or_else(|| self.error(format_args!("expected {}", T::EXPECTED)))

@@ -65,10 +65,21 @@ fn hazards<'a>(
         let below =
             |limit: Option<i64>| value.as_i64().is_some_and(|value| (0..limit.unwrap_or(i64::MAX)).contains(&value));
         let planned_value = planned.arguments.get(&format!("x-{key}"));
-        let rejects = [&found["arguments"]["x-overflow"], &found["effective_policy_definition"]["overflow"]]
-            .iter()
-            .any(|overflow| overflow.as_str().is_some_and(|overflow| overflow.starts_with("reject-publish")));
+        let values = |key: &str| {
+            [&found["arguments"][format!("x-{key}")], &found["effective_policy_definition"][key]]
+                .into_iter()
+                .filter_map(Value::as_str)
+        };
+        let rejects = values("overflow").any(|overflow| overflow.starts_with("reject-publish"));
+        let discards = values("dead-letter-exchange").next().is_none();
         let effect = match (planned.role, key) {
+            (_, "expires") => "the broker would delete the queue with its jobs. Exempt the queue",
+            (Role::Work, "max-length" | "max-length-bytes") if !rejects && discards => {
+                "the oldest jobs would be dropped. Give the queue a dead-letter-exchange"
+            }
+            (Role::Work, "message-ttl") if discards => {
+                "jobs that wait would be dropped. Give the queue a dead-letter-exchange"
+            }
             (Role::Work, "max-length" | "max-length-bytes") if rejects && !marked_as_limited => {
                 "a full queue would hold up every queue's retries. Set length_limited for it"
             }
@@ -76,7 +87,6 @@ fn hazards<'a>(
                 "the broker would drop jobs before the crash guard sees them. Raise it"
             }
             (Role::Work, _) => return None,
-            (_, "expires") => "the broker would delete the queue with its jobs. Exempt the queue",
             (_, "max-length" | "max-length-bytes") => "jobs would be refused or dropped. Exempt the queue",
             (_, "delivery-limit") if below(Some(NO_DELIVERY_LIMIT)) => {
                 "looking at the queue would release or drop its jobs. Exempt the queue"

@@ -69,6 +69,7 @@ async fn each_filter_selects_and_purge_deletes_only_that() {
     ] {
         assert_eq!(app.dlq_cli("export", &Vec::from_iter(filter.split(' '))).await.json().len(), count, "{filter}");
     }
+    assert_has(app.dlq_cli("purge", &["--since", "30M", "--yes"]).await.error(), &["30m"]);
     app.dlq_cli("purge", &["--error", "timeout", "--yes"]).await.ok();
     assert!(app.dead(15).await.iter().map(id_of).eq(5..20));
     assert_has(app.cli(&["dlq", "list", &app.dlq()]).await.error(), &["there is no queue", "the work queue"]);

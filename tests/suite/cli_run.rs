@@ -118,3 +118,12 @@ async fn an_http_service_reaches_every_verdict_and_is_shut_down_cleanly() {
         && !line.contains("secret")
         && !line.contains("private")));
 }
+
+#[tokio::test]
+async fn arguments_run_into_a_programs_name_are_not_shown_and_an_empty_log_filter_hides_nothing() {
+    let app = App::new().await;
+    let error = app.cli(&["run", &app.config("", r#"command = ["send --token hunter2"]"#)]).await.error();
+    assert!(error.contains("a word of its own") && !error.contains("hunter2"), "{error}");
+    let worker = Process::start(app.command(&["run", &app.config("", r#"command = ["true"]"#)]).env("RUST_LOG", ""));
+    worker.await_log(" consuming queue").await;
+}

@@ -64,11 +64,37 @@ async fn status_shows_the_depths_and_exits_3_when_the_dlq_grows() {
 }
 
 #[tokio::test]
+async fn a_reader_of_the_dlq_or_a_closed_pipe_clears_no_alert() {
+    let app = App::new().await;
+    app.declare("").await;
+    app.park(0..3, "ok", |_| "x".into()).await;
+    let words = ["status", "--app", &app.name, &app.queue, "--max-dead", "0"];
+    let (reader, closed_pipe) = std::io::pipe().unwrap();
+    drop(reader);
+    let status = app.command(&words).stdout(closed_pipe).stderr(std::process::Stdio::null()).status();
+    assert_eq!(status.unwrap().code(), Some(3));
+
+    let channel = app.client.channel().await;
+    let _reader =
+        channel.basic_consume(app.dlq().into(), "".into(), Default::default(), Default::default()).await.unwrap();
+    app.client.await_depth(&app.dlq(), 0).await;
+    assert_has(app.cli(&words).await.error(), &["somebody is reading", "--max-dead"]);
+}
+
+#[tokio::test]
+async fn definitions_and_permissions_are_for_the_files_virtual_host() {
+    let app = App::new().await;
+    let config = app.config(r#"broker = { url = "amqp://localhost/shop" }"#, "");
+    assert_eq!(app.cli(&["topology", "export", &config, "--json"]).await.json()[0]["queues"][0]["vhost"], "shop");
+    assert_has(app.cli(&["topology", "permissions", &config]).await.ok(), &["-p 'shop'"]);
+    assert_has(app.cli(&["topology", "permissions", &config, "--vhost", "other"]).await.ok(), &["-p 'other'"]);
+}
+
+#[tokio::test]
 async fn the_example_definitions_are_those_of_the_example_file() {
+    let file = repository("topology/shop.toml");
     let exported =
-        run_words(built("warrener"), &["topology", "export", repository("topology/shop.toml").to_str().unwrap()])
-            .await
-            .ok();
+        run_words(built("warrener"), &["topology", "export", file.to_str().unwrap(), "--vhost", "/"]).await.ok();
     let kept = std::fs::read_to_string(repository("topology/definitions.json")).unwrap();
     assert!(exported == kept, "run: warrener topology export topology/shop.toml > topology/definitions.json");
 }

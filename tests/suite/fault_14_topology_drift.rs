@@ -88,3 +88,22 @@ async fn check_finds_what_is_missing_and_the_policies_that_break_a_promise() {
     assert_eq!(found.code, Some(3));
     assert_has(found.stdout, &["at least once", "leave early", "delivery-limit to 3", "the binding from"]);
 }
+
+#[tokio::test]
+async fn check_finds_the_policies_that_drop_jobs_from_a_work_queue_with_nowhere_to_put_them() {
+    let node = Node::administered().await;
+    let app = App::on(&node.url()).await;
+    app.client.declare(&app.queue, json!({ "x-queue-type": "classic" })).await;
+    app.declare("").await;
+    let config = app.config("", "");
+    let mut policy = json!({ "expires": 86_400_000, "message-ttl": 60_000, "max-length": 10 });
+    for findings in [3, 1] {
+        node.policy(&app.queue, policy.clone()).await;
+        until("the policy shows", async || {
+            let found = app.cli(&["topology", "check", &config, "--management", &node.management()]).await.stdout;
+            found.lines().count() == findings && found.contains("would delete the queue")
+        })
+        .await;
+        policy["dead-letter-exchange"] = "amq.fanout".into();
+    }
+}

@@ -25,6 +25,10 @@ async fn each_mistake_in_a_file_is_shown_with_its_line_and_fix() {
         (r#"idempotency = { key = "/id", store = "mysql://u:hunter2@h" }"#, "redis://"),
         (r#"http = "${WARRENER_UNSET}""#, "WARRENER_UNSET is not set"),
         (r#"http = "http://u:hunter2@h"#, "string"),
+        (r#"pwd = "hunter2""#, "unknown setting"),
+        (r#"command = ["send", "--token", "hunter2", 1.10]"#, "a text in quotes"),
+        ("dlq = false", "a text in quotes"),
+        (r#"timeout = "18446744073709551615s 1000000000ns""#, "with its unit"),
         ("[queues.emails.eu]", "in quotes"),
         (r#"dlq = """#, "1 to 255 bytes"),
     ] {
@@ -32,6 +36,8 @@ async fn each_mistake_in_a_file_is_shown_with_its_line_and_fix() {
         assert_has(&error, &[":3: ", "    3 | ", fix]);
         assert!(!error.contains("hunter2"), "{error}");
     }
+    let error = load("app = 'a'\ntoken hunter2==").unwrap_err().to_string();
+    assert!(error.contains(":2: ") && !error.contains("hunter2"), "{error}");
     assert_has(load("[queues.a]").unwrap_err().to_string(), &["app: this setting is missing"]);
     assert_has(load("app = 'a'\n[queues.'a.*']").unwrap_err().to_string(), &[":2: ", "wildcard"]);
 }

@@ -33,6 +33,8 @@ impl Program {
     pub fn new(words: Vec<String>, retry_on: Vec<u16>) -> Result<Self, String> {
         let (name, arguments) = words.split_first().ok_or("expected a program")?;
         let path = which::which(name).map_err(|_| {
+            // Arguments that were run into the name may hold a token.
+            let name = name.split_once(char::is_whitespace).map_or(name.clone(), |(first, _)| format!("{first} …"));
             format!("there is no program {name:?} to run; give each argument as a word of its own, and check PATH")
         })?;
         Ok(Self { path, arguments: arguments.to_vec(), retry_on })

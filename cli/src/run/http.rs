@@ -1,6 +1,7 @@
 //! An HTTP endpoint as a handler.
 
 use super::{Job, facts};
+use crate::web;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use reqwest::{Client, Url, redirect};
 use std::{sync::Arc, time::Duration};
@@ -28,13 +29,7 @@ impl Endpoint {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or("expected a URL that starts with http:// or https://")?;
-        let client = Client::builder()
-            .redirect(redirect::Policy::none())
-            .connect_timeout(CONNECT_DEADLINE)
-            .user_agent(concat!("warrener/", env!("CARGO_PKG_VERSION")));
-        // A proxy from the environment would reach its own host, not this one.
-        let is_local = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        let client = if is_local { client.no_proxy() } else { client };
+        let client = web::client_for(&url).redirect(redirect::Policy::none()).connect_timeout(CONNECT_DEADLINE);
         Ok(Self { client: client.build().map_err(|error| classify::http_error(error).to_string())?, url, retry_on })
     }
 
