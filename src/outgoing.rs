@@ -64,14 +64,9 @@ impl Copies {
         })
     }
 
-    /// The job as it is, back in its queue after `wait`.
-    pub fn back(&self, delivery: &Delivery, wait: Duration) -> Outgoing {
-        self.via_ladder(delivery, unchanged(delivery, 0), wait)
-    }
-
-    /// The job as it is, back in its queue at once, with `deaths` to its name.
-    pub fn recounted(&self, delivery: &Delivery, deaths: u32) -> Outgoing {
-        self.via_ladder(delivery, unchanged(delivery, deaths), Duration::ZERO)
+    /// The job as it is, back in its queue after `wait`, with `deaths` to its name.
+    pub fn back(&self, delivery: &Delivery, wait: Duration, deaths: u32) -> Outgoing {
+        self.via_ladder(delivery, unchanged(delivery, deaths), wait)
     }
 
     /// The job as it is, among the suspects, with `deaths` to its name.

@@ -4,9 +4,9 @@
 //! park the innocent. Here a job that was present at two deaths becomes a suspect, and only further
 //! deaths while it runs alone convict it.
 
-use crate::{amqp::Received, message::Delivery};
+use crate::{Few, amqp::Received, message::Delivery};
 use std::{
-    collections::HashMap,
+    collections::{HashMap, hash_map::Entry},
     hash::{DefaultHasher, Hash, Hasher},
 };
 
@@ -37,6 +37,15 @@ impl Returns {
             (false, _) => Self::Never,
             (true, None | Some(0)) => Self::Flagged,
             (true, Some(count)) => Self::Counted(count),
+        }
+    }
+
+    /// The fewest returns that it stands for.
+    pub fn count(self) -> u32 {
+        match self {
+            Self::Never | Self::Miscounted => 0,
+            Self::Flagged => 1,
+            Self::Counted(count) => count,
         }
     }
 }
@@ -70,37 +79,32 @@ impl Triage {
 
 #[derive(Debug, Default)]
 pub(super) struct CrashGuard {
-    /// Jobs that this process held when it lost a channel. It is alive, so they did not kill it.
-    alibis: HashMap<u64, u32>,
+    /// Jobs that this process held when it lost a channel, with the deaths that each had by then. It is
+    /// alive, so they have had no more.
+    alibis: HashMap<u64, Few<u32>>,
 }
 
 impl CrashGuard {
-    pub fn vouch_for(&mut self, delivery: &Delivery) {
+    pub fn vouch_for(&mut self, delivery: &Delivery, deaths: u32) {
         if self.alibis.len() >= MOST_REMEMBERED {
             self.alibis = HashMap::new();
         }
-        *self.alibis.entry(fingerprint(delivery)).or_default() += 1;
+        self.alibis.entry(fingerprint(delivery)).or_default().push(deaths);
     }
 
     /// How many deaths this job has been present at. It uses up the job's alibi.
     pub fn deaths(&mut self, delivery: &Delivery, returns: Returns) -> u32 {
-        let counted = match returns {
-            Returns::Never | Returns::Miscounted => 0,
-            _ if self.take_alibi(delivery) => 0,
-            Returns::Flagged => 1,
-            Returns::Counted(count) => count,
-        };
-        delivery.evidence.deaths.saturating_add(counted)
+        let deaths = delivery.evidence.deaths.saturating_add(returns.count());
+        let alibi = if returns.count() > 0 { self.take_alibi(delivery) } else { None };
+        deaths.min(alibi.unwrap_or(deaths))
     }
 
-    fn take_alibi(&mut self, delivery: &Delivery) -> bool {
+    fn take_alibi(&mut self, delivery: &Delivery) -> Option<u32> {
         if self.alibis.is_empty() {
-            return false;
+            return None;
         }
-        let fingerprint = fingerprint(delivery);
-        let Some(count) = self.alibis.remove(&fingerprint) else { return false };
-        self.alibis.extend((count > 1).then_some((fingerprint, count - 1)));
-        true
+        let Entry::Occupied(mut alibis) = self.alibis.entry(fingerprint(delivery)) else { return None };
+        if alibis.get().len() > 1 { alibis.get_mut().pop() } else { alibis.remove().pop() }
     }
 }
 
@@ -114,4 +118,18 @@ fn fingerprint(delivery: &Delivery) -> u64 {
     )
         .hash(&mut hasher);
     hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Job, evidence::Evidence};
+
+    #[test]
+    fn an_alibi_excuses_one_return_and_none_of_the_deaths_before_it() {
+        let (mut guard, job) =
+            (CrashGuard::default(), Delivery::new((Job::new("x"), Evidence::default()), <_>::default()));
+        guard.vouch_for(&job, 3);
+        assert_eq!([4, 5].map(|count| guard.deaths(&job, Returns::Counted(count))), [3, 5]);
+    }
 }

@@ -92,7 +92,7 @@ pub(super) enum Trial {
     NoneLeft,
     /// The queue is paused.
     NotNow,
-    /// The queue's rate allows the next job at this time.
+    /// The queue's rate, or its outage, allows the next job at this time.
     NotBefore(Instant),
     /// The suspect was parked, or has had no death yet and may run in company.
     Routine,
@@ -105,12 +105,14 @@ pub(super) enum Trial {
 pub(super) async fn try_suspects(shared: Arc<Shared>) {
     let gate = &shared.gate;
     let (mut patience, mut announced) = (TURN, true);
-    // A queue whose rate is slow has its turn just before its next job may start. Until then the others run.
+    // A queue with a slow rate, or in an outage, has its turn just before its next job may start. Until then the others run.
     let mut turn_is_due = vec![Instant::now(); shared.consumers.len()];
     loop {
         let mut queues = queues_with_suspects(&shared, announced).await;
         let started = Instant::now();
-        queues.retain(|&queue| turn_is_due[queue] <= started);
+        queues.retain(|&queue| {
+            turn_is_due[queue] <= started && !shared.handle.is_paused(&shared.topology.queues[queue].name)
+        });
         let mut trials = Vec::new();
         if !queues.is_empty() {
             gate.shut_since().get_or_insert(started);

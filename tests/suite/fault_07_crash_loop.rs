@@ -148,6 +148,40 @@ async fn lost_connections_do_not_count_against_a_job_whose_copy_is_held() {
 }
 
 #[tokio::test]
+async fn lost_connections_do_not_add_to_a_suspects_later_death() {
+    let app = App::new().await;
+    let proxy = Proxy::to(&app.url).await;
+    let worker = app.start_via(&proxy.url, "", "").await;
+    let suspects = format!("{}.suspects", app.queue);
+    app.client.publish("", &suspects, BasicProperties::default(), [script(1, "await=go")]).await;
+    for runs in 1..=3 {
+        until("it runs again", async || app.ledger.count("start") >= runs).await;
+        if runs < 3 {
+            proxy.cut();
+        }
+    }
+    drop(worker);
+    app.file("go", "");
+    let _worker = app.start("").await;
+    app.ledger.await_ids("ok", 1).await;
+}
+
+#[tokio::test]
+async fn a_job_that_is_put_off_behind_its_key_keeps_its_deaths() {
+    let app = App::new().await;
+    let mut worker = app.start(r#"per_key = { key = "routing_key", concurrency = 2 }"#).await;
+    app.send_all(0..2, "interrupted").await;
+    app.ledger.await_ids("start", 2).await;
+    let marks = with_headers(json!({ "warrener-queue": app.queue, "warrener-deaths": 1 }));
+    app.client.publish("", &app.queue, marks, (2..42).map(|id| script(id, "ok"))).await;
+    let status = ["status", "--app", &app.name, &app.queue, "--json"];
+    until("some are put off", async || app.cli(&status).await.json()[0]["waiting"] != 0).await;
+    worker.terminate().await;
+    let jobs = app.client.take(&app.queue, 40).await;
+    assert!(jobs.iter().all(|job| job.properties.headers().as_ref().unwrap().contains_key("warrener-deaths")));
+}
+
+#[tokio::test]
 async fn a_suspect_does_not_starve_behind_the_rate() {
     let check = async |rate| {
         let app = App::new().await;

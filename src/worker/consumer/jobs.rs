@@ -12,7 +12,7 @@ use crate::{
     schedule::{Next, Ticket},
     worker::{
         copier::{Copied, Copier},
-        crash_guard::{DEATHS_TO_CONVICT, DEATHS_TO_SUSPECT, Returns, Triage},
+        crash_guard::{DEATHS_TO_CONVICT, Returns, Triage},
         solitude::Trial,
     },
 };
@@ -28,7 +28,7 @@ impl Consumer {
         let delivery = &held.delivery;
         // A delay longer than the ladder goes round again.
         if !delivery.evidence.remaining.is_zero() {
-            return self.copy(&held, self.copies.back(delivery, delivery.evidence.remaining));
+            return self.copy(&held, self.copies.back(delivery, delivery.evidence.remaining, 0));
         }
         let triage = Triage::of(returns, held.deaths, delivery.evidence.deaths);
         let copy = match triage {
@@ -41,7 +41,7 @@ impl Consumer {
                 let lane = self.executor.lane(delivery);
                 return self.scheduler.push(held, lane, now);
             }
-            Triage::Recount(deaths) => self.copies.recounted(delivery, deaths),
+            Triage::Recount(deaths) => self.copies.back(delivery, Duration::ZERO, deaths),
             Triage::Suspect(deaths) => self.copies.suspect(delivery, deaths),
         };
         if let Some(channel) = &mut self.channel {
@@ -64,7 +64,7 @@ impl Consumer {
     pub(super) fn start_jobs(&mut self, now: Instant) -> Option<Instant> {
         let (shed, look_again) = self.scheduler.shed(now);
         for (held, delay) in shed {
-            self.copy(&held, self.copies.back(&held.delivery, delay));
+            self.copy(&held, self.copies.back(&held.delivery, delay, held.all_deaths()));
         }
         let recounting_until = self.channel.as_ref().and_then(|channel| channel.pending.recounting_until(now));
         if recounting_until.is_some() || !self.shared.gate.is_open() {
@@ -101,11 +101,7 @@ impl Consumer {
     fn carry_out(&mut self, held: &Held, report: &Report, now: Instant) {
         // Only a handler that has come back clears a job. One that killed its worker meets that worker's
         // lease on its key, and would otherwise start each time with a clean record.
-        let deaths = match held.source {
-            _ if !report.was_withheld => 0,
-            Source::Suspects => DEATHS_TO_SUSPECT + held.deaths,
-            Source::Fresh | Source::Returned => held.deaths,
-        };
+        let deaths = if report.was_withheld { held.all_deaths() } else { 0 };
         match self.copies.for_report(&held.delivery, report, deaths) {
             Some(copy) => self.copy(held, copy),
             None => self.ack(held.tag),
@@ -165,11 +161,13 @@ impl Consumer {
     /// Gives a job back to its queue, with no attempt spent.
     ///
     /// The broker counts a requeue as it counts a crash. That is harmless once, and keeps the job's
-    /// place in its queue. In any other case a copy goes, which starts with a clean count.
+    /// place in its queue. In any other case a copy goes, which the broker counts afresh.
     pub(super) fn hand_back(&mut self, held: Held, has_run: bool) {
         match held.source {
             Source::Fresh if !has_run => self.requeue(held.tag),
-            Source::Fresh | Source::Returned => self.copy(&held, self.copies.back(&held.delivery, Duration::ZERO)),
+            Source::Fresh | Source::Returned => {
+                self.copy(&held, self.copies.back(&held.delivery, Duration::ZERO, held.delivery.evidence.deaths));
+            }
             Source::Suspects => self.copy(&held, self.copies.suspect(&held.delivery, held.deaths)),
         }
     }
@@ -197,7 +195,7 @@ impl Consumer {
         }
         match self.scheduler.may_start(now) {
             Ok(()) => {}
-            Err(_) if self.scheduler.in_outage() => return Trial::NotNow,
+            Err(None) if self.scheduler.in_outage() => return Trial::NotNow,
             Err(time) => return time.map_or(Trial::NeedsQuiet, Trial::NotBefore),
         }
         self.open_channel().await;
@@ -209,7 +207,7 @@ impl Consumer {
                 return Trial::NotNow;
             }
         };
-        let Some((held, _)) = fetched.and_then(|received| self.hold(received)) else { return Trial::NoneLeft };
+        let Some((held, returns)) = fetched.and_then(|received| self.hold(received)) else { return Trial::NoneLeft };
         let (deaths, held) = (held.deaths, Held { source: Source::Suspects, ..held });
         let lane = self.executor.lane(&held.delivery);
 
@@ -220,6 +218,10 @@ impl Consumer {
                 self.executor.report(&held.delivery, Outcome::Failed(failure), Duration::ZERO, jiff::Timestamp::now);
             self.metrics.count(std::slice::from_ref(&report));
             self.carry_out(&held, &report, now);
+            Trial::Routine
+        } else if deaths < held.delivery.evidence.deaths.saturating_add(returns.count()) {
+            // Only this worker knows of its alibi. A copy makes the broker forget the returns that it excuses.
+            self.hand_back(held, false);
             Trial::Routine
         } else if deaths > 0 && !self.shared.gate.is_quiet() {
             self.hand_back(held, false);

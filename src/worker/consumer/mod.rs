@@ -11,7 +11,7 @@ mod subscription;
 use super::{
     QueueState,
     copier::Copied,
-    crash_guard::CrashGuard,
+    crash_guard::{CrashGuard, DEATHS_TO_SUSPECT},
     failure_log::FailureLog,
     metrics::QueueMetrics,
     running::{HAND_BACK_DEADLINE, Shared},
@@ -61,13 +61,20 @@ pub(super) enum Command {
 }
 
 /// A delivery that is not settled yet.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 struct Held {
     delivery: Arc<Delivery>,
     tag: u64,
     source: Source,
     /// The deaths that it has been present at. A suspect counts from when it became one.
     deaths: u32,
+}
+
+impl Held {
+    /// Its deaths as the work queue counts them, for a copy that returns there.
+    fn all_deaths(&self) -> u32 {
+        if self.source == Source::Suspects { DEATHS_TO_SUSPECT + self.deaths } else { self.deaths }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

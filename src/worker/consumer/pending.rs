@@ -3,13 +3,11 @@
 use super::Held;
 use crate::{
     Error,
-    message::Delivery,
     outgoing::Outgoing,
     worker::copier::{Copied, Tagged},
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::Duration,
 };
 use tokio::time::Instant;
@@ -24,7 +22,7 @@ const REFUSAL_LINGERS: Duration = Duration::from_secs(2);
 pub(super) struct PendingCopies {
     /// They go out at the end of the turn.
     unsent: Vec<Tagged>,
-    unconfirmed: BTreeMap<u64, Arc<Delivery>>,
+    unconfirmed: BTreeMap<u64, Held>,
     refused: BTreeSet<u64>,
     last_refusal: Option<(Error, Instant)>,
     /// Redelivered jobs whose copies new jobs wait for, and until when.
@@ -36,7 +34,7 @@ pub(super) struct PendingCopies {
 impl PendingCopies {
     pub fn add(&mut self, original: &Held, copy: Outgoing) {
         self.unsent.push((original.tag, copy));
-        self.unconfirmed.insert(original.tag, original.delivery.clone());
+        self.unconfirmed.insert(original.tag, original.clone());
     }
 
     /// Adds the copy of a redelivered job, which carries its count of deaths.
@@ -78,7 +76,7 @@ impl PendingCopies {
         self.unconfirmed.is_empty()
     }
 
-    pub fn originals(&self) -> impl Iterator<Item = &Arc<Delivery>> {
+    pub fn originals(&self) -> impl Iterator<Item = &Held> {
         self.unconfirmed.values()
     }
 

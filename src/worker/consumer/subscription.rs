@@ -146,8 +146,9 @@ impl Consumer {
         // A channel that was given up on may be alive still, and holds its jobs until it is closed.
         tokio::spawn(inbox.close());
         let waiting = self.scheduler.drain();
-        let unfinished = waiting.iter().chain(self.calls.jobs_on(self.channels_opened)).map(|held| &held.delivery);
-        unfinished.chain(pending.originals()).for_each(|delivery| self.crash_guard.vouch_for(delivery));
+        for held in waiting.iter().chain(self.calls.jobs_on(self.channels_opened)).chain(pending.originals()) {
+            self.crash_guard.vouch_for(&held.delivery, held.deaths);
+        }
     }
 
     pub(super) async fn close_channel(&mut self) {
