@@ -10,6 +10,7 @@ pub(crate) use pace::Pace;
 use crate::Few;
 use lanes::{Lanes, Waiting};
 use outage::Outage;
+use pace::Quota;
 use std::time::Duration;
 use tokio::time::Instant;
 
@@ -46,6 +47,7 @@ impl Limits {
 /// Stands for one call of the handler, and is given back when the call ends.
 #[derive(Debug)]
 pub(crate) struct Ticket {
+    jobs: usize,
     keys: Vec<LaneId>,
     is_probe: bool,
 }
@@ -63,8 +65,11 @@ pub(crate) struct Scheduler<T> {
     prefetch: u16,
     lanes: Lanes<T>,
     pace: Option<Pace>,
+    quota: Option<Quota>,
     outage: Outage,
+    /// Calls, and the jobs in them.
     running: usize,
+    running_jobs: usize,
     last_finish: Option<Instant>,
 }
 
@@ -73,8 +78,10 @@ impl<T> Scheduler<T> {
         Self {
             lanes: Lanes::new(limits.per_key.unwrap_or(usize::MAX)),
             pace: limits.rate.map(|(jobs, period)| Pace::new(jobs, period)),
+            quota: limits.rate.filter(|_| limits.batch_size > 1).map(|(jobs, period)| Quota::new(jobs, period)),
             outage: Outage::Over { allowed: usize::MAX },
             running: 0,
+            running_jobs: 0,
             last_finish: None,
             prefetch,
             limits,
@@ -91,6 +98,7 @@ impl<T> Scheduler<T> {
         }
         let Some(oldest) = self.lanes.ready.front() else { return Next::Wait(None) };
         let size = if self.outage.is_over() { self.limits.batch_size } else { 1 };
+        let size = self.quota.as_mut().map_or(size, |quota| size.min(quota.left(now)));
         let (ready, due) = (self.lanes.ready.len(), oldest.since + self.limits.batch_wait);
         if ready < size && now < due {
             return Next::Wait(Some(due));
@@ -120,7 +128,8 @@ impl<T> Scheduler<T> {
         if self.running >= allowed.min(self.limits.concurrency) {
             return Err(None);
         }
-        self.pace.as_ref().and_then(|pace| pace.wait_until(now)).map_or(Ok(()), |until| Err(Some(until)))
+        let paced = self.pace.as_ref().and_then(|pace| pace.wait_until(now));
+        paced.max(self.quota.as_ref().and_then(|quota| quota.wait_until(now))).map_or(Ok(()), |until| Err(Some(until)))
     }
 
     /// Starts one job ahead of those that wait.
@@ -135,14 +144,19 @@ impl<T> Scheduler<T> {
 
     fn issue(&mut self, jobs: usize, keys: Vec<LaneId>, now: Instant) -> Ticket {
         self.running += 1;
+        self.running_jobs += jobs;
         if let Some(pace) = &mut self.pace {
             pace.spend(jobs, now);
         }
-        Ticket { keys, is_probe: self.outage.start() }
+        if let Some(quota) = &mut self.quota {
+            quota.spend(jobs, now);
+        }
+        Ticket { jobs, keys, is_probe: self.outage.start() }
     }
 
     pub fn finish(&mut self, ticket: Ticket, signals: impl Iterator<Item = Signal>, now: Instant) {
         self.running -= 1;
+        self.running_jobs -= ticket.jobs;
         self.last_finish = Some(now);
         ticket.keys.iter().for_each(|key| self.lanes.release(key));
         self.outage.finish(ticket.is_probe, signals.max().unwrap_or(Signal::Silent), now);
@@ -170,7 +184,7 @@ impl<T> Scheduler<T> {
     pub fn is_clogged(&self, now: Instant) -> bool {
         self.lanes.blocked > 0
             && self.running < self.limits.concurrency
-            && self.lanes.blocked + self.running >= self.prefetch.into()
+            && self.lanes.blocked + self.running_jobs >= self.prefetch.into()
             && self.last_finish.is_none_or(|at| now > at + Duration::from_secs(10))
     }
 
@@ -224,6 +238,39 @@ mod tests {
             }
             prop_assert_eq!(started.len(), keys.len());
         }
+
+        #[test]
+        fn batches_keep_within_the_rate_in_every_period(
+            rate in 1u32..40, batch_size in 2usize..50, arrivals in prop::collection::vec((0usize..60, 0u64..1500), 1..12),
+        ) {
+            let (period, mut now, mut starts) = (Duration::from_secs(1), Instant::now(), Vec::new());
+            let mut scheduler = Scheduler::new(Limits { rate: Some((rate, period)), batch_size, ..Limits::default() }, 1000);
+            for &(jobs, pause) in &arrivals {
+                now += Duration::from_millis(pause);
+                (0..jobs).for_each(|job| scheduler.push(job, None, now));
+                loop {
+                    match scheduler.next(now) {
+                        Next::Start(jobs, ticket) => {
+                            prop_assert!(!jobs.is_empty());
+                            starts.extend(jobs.iter().map(|_| now));
+                            scheduler.finish(ticket, std::iter::empty(), now);
+                        }
+                        Next::Wait(Some(until)) if !scheduler.lanes.ready.is_empty() => now = until,
+                        Next::Wait(_) => break,
+                    }
+                }
+            }
+            prop_assert_eq!(starts.len(), arrivals.iter().map(|(jobs, _)| jobs).sum::<usize>());
+            prop_assert!(starts.windows(rate as usize + 1).all(|run| run[rate as usize] >= run[0] + period));
+        }
+    }
+
+    #[test]
+    fn a_hanging_batch_whose_keys_fill_the_prefetch_is_a_clog() {
+        let now = Instant::now();
+        let mut scheduler = Scheduler::new(Limits { per_key: Some(1), batch_size: 5, ..Limits::default() }, 100);
+        (0..100).for_each(|job| scheduler.push(job, Some(job % 5), now));
+        assert!(matches!(scheduler.next(now), Next::Start(jobs, _) if jobs.len() == 5) && scheduler.is_clogged(now));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! A rate limit, with the time passed in so that the test kit can skip the waits.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 use tokio::time::Instant;
 
 /// Timers are coarse, so a start that came late may be made up for by this much.
@@ -25,5 +25,38 @@ impl Pace {
     pub fn spend(&mut self, jobs: usize, now: Instant) {
         let from = self.next.filter(|&next| next + SLACK >= now).unwrap_or(now);
         self.next = Some(from + self.interval * jobs as u32);
+    }
+}
+
+/// What is left of a period's jobs. A batch starts whole, so its pace alone would let one too many in.
+#[derive(Debug)]
+pub(super) struct Quota {
+    period: Duration,
+    left: usize,
+    /// When each start stops counting, and its jobs.
+    spent: VecDeque<(Instant, usize)>,
+}
+
+impl Quota {
+    pub fn new(jobs: u32, period: Duration) -> Self {
+        Self { period, left: jobs as usize, spent: VecDeque::new() }
+    }
+
+    /// When the next job may start, if not now.
+    pub fn wait_until(&self, now: Instant) -> Option<Instant> {
+        self.spent.front().map(|&(until, _)| until).filter(|&until| self.left == 0 && until > now)
+    }
+
+    pub fn left(&mut self, now: Instant) -> usize {
+        while let Some((_, jobs)) = self.spent.pop_front_if(|(until, _)| *until <= now) {
+            self.left += jobs;
+        }
+        self.left
+    }
+
+    pub fn spend(&mut self, jobs: usize, now: Instant) {
+        let jobs = jobs.min(self.left(now));
+        self.left -= jobs;
+        self.spent.push_back((now + self.period, jobs));
     }
 }
