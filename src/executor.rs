@@ -143,6 +143,7 @@ impl Executor {
         let (mut retryable, mut answered) = (Vec::new(), false);
         for outcome in outcomes {
             match outcome {
+                Outcome::Failed(Failure { is_of_this_job: true, .. }) => {}
                 Outcome::Failed(Failure { kind: kind @ (FailureKind::Retryable | FailureKind::Timeout), .. }) => {
                     retryable.push(kind);
                 }

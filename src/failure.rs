@@ -25,6 +25,8 @@ pub struct Failure {
     pub(crate) kind: FailureKind,
     pub(crate) error: String,
     pub(crate) wait: Option<Duration>,
+    /// It says nothing of how the queue's other jobs will fare.
+    pub(crate) is_of_this_job: bool,
 }
 
 /// The ways in which a run of a job can end without success.
@@ -88,10 +90,18 @@ impl Failure {
     /// which shows an error's first line alone, does not.
     #[must_use]
     pub fn detail(self, detail: impl fmt::Display) -> Self {
-        Self { error: text::cap(format!("{}\n{detail}", self.error).trim_end(), ERROR_LIMIT), ..self }
+        // Capped apart, so that no part of the detail can end up in the first line.
+        let error =
+            Some(self.error.trim_start()).filter(|error| !error.is_empty()).unwrap_or("an error with no message");
+        let (first, rest) = error.split_once('\n').unwrap_or((error, ""));
+        let first = text::cap(first, ERROR_LIMIT / 2);
+        let rest =
+            text::cap(format!("{rest}\n{detail}").trim_start_matches('\n').trim_end(), ERROR_LIMIT - first.len() - 1);
+        Self { error: format!("{first}\n{rest}").trim_end().to_owned(), ..self }
     }
 
-    /// Turns an unavailable failure into a retryable one, and leaves any other as it is.
+    /// Keeps the failure from pausing the queue: an unavailable one becomes retryable, and none counts towards
+    /// [`pause_after`](crate::Queue::pause_after).
     ///
     /// For queues whose jobs each call a different server, such as webhooks: one server that is
     /// down must not pause the others' jobs.
@@ -100,7 +110,7 @@ impl Failure {
         if self.kind == FailureKind::Unavailable {
             self.kind = FailureKind::Retryable;
         }
-        self
+        Self { is_of_this_job: true, ..self }
     }
 
     /// How the failure was classified.
@@ -109,7 +119,7 @@ impl Failure {
     }
 
     pub(crate) fn new(kind: FailureKind, error: impl Into<BoxError>) -> Self {
-        Self { kind, error: text::cap(&text::chain(&*error.into()), ERROR_LIMIT), wait: None }
+        Self { kind, error: text::cap(&text::chain(&*error.into()), ERROR_LIMIT), wait: None, is_of_this_job: false }
     }
 }
 
@@ -196,4 +206,20 @@ impl<T> Classify<T> for Option<T> {
 fn required<T>(value: Option<T>) -> Result<T, String> {
     let place = Location::caller();
     value.ok_or_else(|| format!("a value is missing at {place}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn no_detail_reaches_the_line_that_is_logged(error in "\\s?(e{0,3000})?\\s?", details in ["D{1,3000}", "D{1,3000}"]) {
+            let failure = details.iter().fold(Failure::permanent(error), Failure::detail);
+            prop_assert!(!text::first_line(&failure.error).contains('D'));
+            prop_assert!(failure.error.ends_with('D') && failure.error.len() <= ERROR_LIMIT);
+        }
+    }
 }

@@ -18,7 +18,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 /// | `message_id` | that property |
 /// | `routing_key` | the routing key, as first published |
 ///
-/// A value that is absent, `null` or empty is no key.
+/// A value that is absent, `null` or empty, as `{}` is too, is no key. An object or an array counts as it is
+/// written, with its spaces and its order, so point at the values in it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Key(Vec<String>);
 
@@ -58,7 +59,9 @@ impl Key {
             let value = read_part(part, delivery, inflate_limit)
                 .map_err(|error| Failure::new(FailureKind::Undecodable, error))?;
             let missing = || Failure::permanent(format!("the job has no idempotency key: {part} is missing or empty"));
-            value.filter(|text| !text.is_empty()).ok_or_else(missing)
+            value
+                .filter(|text| !text.chars().all(|c| c.is_ascii_whitespace() || "{}[]".contains(c)))
+                .ok_or_else(missing)
         };
         match self.0.as_slice() {
             [part] => read(part),
@@ -72,8 +75,11 @@ fn read_part(part: &str, delivery: &Delivery, inflate_limit: usize) -> Result<Op
     let header = |name: &str| properties.headers.get(name)?.as_name().map(Cow::into_owned);
     Ok(match (part, part.strip_prefix("header:")) {
         (_, Some(name)) => header(name),
-        ("routing_key", _) => Some(delivery.evidence.routing_key.clone()),
-        // An id that is not UTF-8 arrives in a header.
+        // What is not UTF-8 arrives in a header. The routing key then has `?` for each odd byte.
+        ("routing_key", _) => {
+            let key = &delivery.evidence.routing_key;
+            header(&evidence::original("routing-key")).filter(|_| key.contains('?')).or_else(|| Some(key.clone()))
+        }
         ("message_id", _) => properties.message_id.clone().or_else(|| header(&evidence::original("message-id"))),
         (pointer, _) => json_at(&codec::inflate(&delivery.job, inflate_limit)?, pointer)?,
     })

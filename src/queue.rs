@@ -143,15 +143,15 @@ impl<C> Queue<C> {
 
     /// Treats retryable failures as an outage once this many have come in a row. A batch that fails whole counts once.
     ///
-    /// Jobs that can never succeed look like an outage too when the queue holds nothing else, so
-    /// this needs [`give_up_after`](Self::give_up_after).
+    /// A run of jobs that can never succeed looks like an outage too, so this needs [`give_up_after`](Self::give_up_after).
+    /// A job with no route does not count, nor does a failure [`for_this_job`](crate::Failure::for_this_job).
     pub fn pause_after(mut self, failures: u32) -> Self {
         self.settings.pause_after = Some(failures);
         self
     }
 
     /// Starts at most `jobs` jobs in each `period` in this worker, evenly spread. The wait does not
-    /// count towards the timeout.
+    /// count towards the timeout. A batch is cut short to keep within it.
     pub fn rate(mut self, jobs: u32, period: Duration) -> Self {
         self.settings.limits.rate = Some((jobs, period));
         self

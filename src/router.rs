@@ -55,7 +55,7 @@ impl Discriminant {
             Self::Type => "type property".to_owned(),
             Self::Header(name) => format!("{name} header"),
         };
-        match (self, value) {
+        let failure = match (self, value) {
             // Headers stay out of logs.
             (Self::Header(_), Some(value)) => {
                 Failure::retryable(format!("no route for the value of the {what}")).detail(value)
@@ -64,7 +64,8 @@ impl Discriminant {
                 Failure::retryable(format!("no route for the {what} {value:?}; add one, or a fallback"))
             }
             (_, None) => Failure::retryable(format!("no route for a job with no {what}")),
-        }
+        };
+        failure.for_this_job()
     }
 }
 

@@ -20,7 +20,8 @@
 //! ```
 //!
 //! A handler's own sleeps, its timeout and idempotency leases use Tokio's clock. To skip those too, write
-//! `#[tokio::test(start_paused = true)]`.
+//! `#[tokio::test(start_paused = true)]`. The two clocks are apart: a handler's time does not count towards
+//! `give_up_after`, and a skipped wait does not age a key in the store.
 
 use crate::{
     Destination, Error, Event, Job, Verdict, Worker,
@@ -81,7 +82,8 @@ impl TestKit {
         Ok(Self { worker, names })
     }
 
-    /// Publishes the job, and runs it until it is acked or parked, or has run 10,000 times.
+    /// Publishes the job, and runs it until it is acked or parked, or has run 10,000 times. It gets no `message_id`
+    /// unless you set one.
     ///
     /// # Panics
     /// Unless exactly one of the worker's queues would get it. [`Destination::queue`] picks one.

@@ -27,6 +27,7 @@ impl From<&Outcome> for Signal {
             Outcome::Succeeded => Self::Answered,
             Outcome::AlreadyDone => Self::Silent,
             Outcome::Failed(failure) | Outcome::Withheld(failure) => match failure.kind {
+                _ if failure.is_of_this_job => Self::Silent,
                 FailureKind::Unavailable => Self::Down(failure.wait),
                 FailureKind::Timeout => Self::TimedOut,
                 FailureKind::Retryable | FailureKind::Permanent => Self::Answered,

@@ -71,6 +71,17 @@ async fn a_run_of_retryable_failures_becomes_an_outage() {
 }
 
 #[tokio::test]
+async fn jobs_with_no_route_or_a_server_of_their_own_are_no_outage() {
+    let router =
+        Router::by_type().route("hook", async |_: Message<u32>| Err(Failure::unavailable("down").for_this_job()));
+    let queue = Queue::new("q").pause_after(2).give_up_after(Duration::from_hours(24));
+    let mut kit = TestKit::new(Worker::new("app").consume(queue, router)).unwrap();
+    for trail in kit.run_all("q", ["new", "new", "hook", "hook"].map(|kind| Job::new("7").kind(kind))).await {
+        assert_eq!(names(&trail), ["retry", "retry", "retry", "park"]);
+    }
+}
+
+#[tokio::test]
 async fn a_batch_that_fails_is_one_failure_of_a_run() {
     let handle = async |_: Vec<Message<i32>>| Err::<(), _>(Failure::retryable("down"));
     let queue = Queue::new("q").jitter(0.0).pause_after(2).give_up_after(Duration::from_mins(3));
@@ -87,6 +98,8 @@ async fn a_key_made_of_several_parts_runs_once_and_a_job_without_one_says_so() {
     let trails = kit.run_all("q", [of("a"), of("a"), of("b"), job(1, "ok")]).await;
     assert_eq!(Vec::from_iter(trails.iter().map(names)), [&["ack"][..], &["defer", "duplicate"], &["ack"], &["park"]]);
     assert_has(&trails[3].dead_letter.as_ref().unwrap().error, &["no idempotency key", "header:tenant"]);
+    let empty = kit.run("q", Job::new(r#"{"id": {}}"#).header("tenant", "a")).await;
+    assert_has(empty.dead_letter.unwrap().error, &["/id is missing or empty"]);
 }
 
 #[tokio::test]
