@@ -2,7 +2,12 @@
 
 use super::{Claim, Store};
 use crate::{BoxError, Error, text};
-use sqlx::{PgPool, Postgres, Transaction, postgres::PgPoolOptions};
+use scopeguard::ScopeGuard;
+use sqlx::{
+    FromRow, PgPool, Postgres, Transaction,
+    postgres::{PgArguments, PgPoolOptions, PgRow},
+    query::Query,
+};
 use std::{
     fmt,
     sync::{
@@ -25,11 +30,13 @@ const CLAIM: &str = "
         WHERE old.expires_at <= now() RETURNING 1)
     SELECT EXISTS (SELECT FROM granted),
            EXISTS (SELECT FROM warrener_keys WHERE key = $1 AND holder IS NULL AND expires_at > now())";
-const RENEW: &str = "UPDATE warrener_keys SET expires_at = now() + $3 * interval '1 second' WHERE key = $1 AND holder = $2 AND expires_at > now()";
+const RENEW: &str = "
+    UPDATE warrener_keys SET expires_at = now() + $3 * interval '1 second'
+    WHERE key = $1 AND holder = $2 AND expires_at > now() RETURNING 1";
 const COMPLETE: &str = "
     INSERT INTO warrener_keys AS old VALUES ($1, NULL, now() + $3 * interval '1 second')
     ON CONFLICT (key) DO UPDATE SET holder = NULL, expires_at = excluded.expires_at
-    WHERE old.holder = $2 OR old.expires_at <= now()";
+    WHERE old.holder = $2 OR old.expires_at <= now() RETURNING 1";
 const RELEASE: &str = "DELETE FROM warrener_keys WHERE key = $1 AND holder = $2";
 const SWEEP: &str = "
     DELETE FROM warrener_keys WHERE key IN (
@@ -82,15 +89,24 @@ impl PostgresStore {
         self.tables.get_or_try_init(create).await.copied()
     }
 
-    async fn change(&self, statement: &'static str, key: &str, holder: &str, time: Duration) -> Result<bool, BoxError> {
-        Ok(sqlx::query(statement)
-            .bind(key)
-            .bind(holder)
-            .bind(time.as_secs_f64())
-            .execute(&self.pool)
-            .await?
-            .rows_affected()
-            > 0)
+    /// A connection whose query fails, or is given up on, is dropped. Its server may be a replica by now, or be
+    /// gone with no word, and the pool would wait for that one for a quarter of an hour.
+    async fn ask(&self, query: Query<'_, Postgres, PgArguments>) -> Result<Option<PgRow>, BoxError> {
+        let mut connection = scopeguard::guard(self.pool.acquire().await?, |connection| drop(connection.detach()));
+        let mut rows = query.fetch_all(&mut **connection).await?;
+        drop(ScopeGuard::into_inner(connection));
+        Ok(rows.pop())
+    }
+
+    /// Gives the statement's row, if it has one.
+    async fn change(
+        &self,
+        statement: &'static str,
+        key: &str,
+        holder: &str,
+        time: Duration,
+    ) -> Result<Option<PgRow>, BoxError> {
+        self.ask(sqlx::query(statement).bind(key).bind(holder).bind(time.as_secs_f64())).await
     }
 }
 
@@ -103,9 +119,10 @@ impl Store for PostgresStore {
             other => BoxError::from(other),
         })?;
         if self.claims.fetch_add(1, Relaxed).is_multiple_of(SWEEP_EVERY) {
-            sqlx::query(SWEEP).bind(2 * SWEEP_EVERY as i64).execute(&self.pool).await?;
+            self.ask(sqlx::query(SWEEP).bind(2 * SWEEP_EVERY as i64)).await?;
         }
-        Ok(match sqlx::query_as(CLAIM).bind(key).bind(holder).bind(lease.as_secs_f64()).fetch_one(&self.pool).await? {
+        let row = self.change(CLAIM, key, holder, lease).await?.ok_or(sqlx::Error::RowNotFound)?;
+        Ok(match FromRow::from_row(&row)? {
             (true, _) => Claim::Granted,
             (false, true) => Claim::Done,
             (false, false) => Claim::Running,
@@ -113,15 +130,15 @@ impl Store for PostgresStore {
     }
 
     async fn renew(&self, key: &str, holder: &str, lease: Duration) -> Result<bool, BoxError> {
-        self.change(RENEW, key, holder, lease).await
+        Ok(self.change(RENEW, key, holder, lease).await?.is_some())
     }
 
     async fn complete(&self, key: &str, holder: &str, keep: Duration) -> Result<bool, BoxError> {
-        self.change(COMPLETE, key, holder, keep).await
+        Ok(self.change(COMPLETE, key, holder, keep).await?.is_some())
     }
 
     async fn release(&self, key: &str, holder: &str) -> Result<(), BoxError> {
-        Ok(sqlx::query(RELEASE).bind(key).bind(holder).execute(&self.pool).await.map(drop)?)
+        self.ask(sqlx::query(RELEASE).bind(key).bind(holder)).await.map(drop)
     }
 }
 

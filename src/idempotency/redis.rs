@@ -2,13 +2,10 @@
 
 use super::{Claim, Store};
 use crate::{BoxError, Error};
-use redis::{
-    Client, Script,
-    aio::{ConnectionManager, ConnectionManagerConfig},
-};
+use redis::{AsyncConnectionConfig, Client, RedisResult, Script, aio::MultiplexedConnection};
 use std::{
     fmt,
-    sync::{Arc, LazyLock},
+    sync::{Arc, LazyLock, Mutex, PoisonError},
     time::Duration,
 };
 use tokio::sync::OnceCell;
@@ -32,7 +29,7 @@ static RELEASE: LazyLock<Script> =
 #[derive(Clone)]
 pub struct RedisStore {
     client: Client,
-    connection: Arc<OnceCell<ConnectionManager>>,
+    connection: Arc<Mutex<Arc<OnceCell<MultiplexedConnection>>>>,
 }
 
 impl RedisStore {
@@ -52,20 +49,31 @@ impl RedisStore {
         Ok(Self { client, connection: Arc::default() })
     }
 
-    async fn connection(&self) -> Result<ConnectionManager, BoxError> {
+    /// Any error ends the connection's use. Its server may be gone with no word, or be a replica by now.
+    async fn ask<T, F>(&self, question: impl FnOnce(MultiplexedConnection) -> F) -> Result<T, BoxError>
+    where
+        F: Future<Output = RedisResult<T>>,
+    {
+        let current = || self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        let used = current().clone();
         // The worker's pause and probes are the retries, and its deadline is the timeout.
-        let config = || {
-            ConnectionManagerConfig::new().set_number_of_retries(0).set_response_timeout(Some(Duration::from_secs(4)))
-        };
-        Ok(self
-            .connection
-            .get_or_try_init(|| ConnectionManager::new_with_config(self.client.clone(), config()))
-            .await?
-            .clone())
+        let config = AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(4)));
+        let connect = || self.client.get_multiplexed_async_connection_with_config(&config);
+        let answer = question(used.get_or_try_init(connect).await?.clone()).await;
+        if answer.is_err()
+            && let mut current = current()
+            && Arc::ptr_eq(&current, &used)
+        {
+            *current = Arc::default();
+        }
+        Ok(answer?)
     }
 
     async fn run(&self, script: &Script, key: &str, holder: &str, time: Duration) -> Result<bool, BoxError> {
-        Ok(script.key(name(key)).arg(holder).arg(millis(time)).invoke_async(&mut self.connection().await?).await?)
+        self.ask(|mut connection| async move {
+            script.key(name(key)).arg(holder).arg(millis(time)).invoke_async(&mut connection).await
+        })
+        .await
     }
 }
 
@@ -81,7 +89,9 @@ impl Store for RedisStore {
     async fn claim(&self, key: &str, holder: &str, lease: Duration) -> Result<Claim, BoxError> {
         let mut set = redis::cmd("SET");
         set.arg(name(key)).arg(holder).arg("NX").arg("GET").arg("PX").arg(millis(lease));
-        Ok(match set.query_async::<Option<String>>(&mut self.connection().await?).await?.as_deref() {
+        let earlier: Option<String> =
+            self.ask(|mut connection| async move { set.query_async(&mut connection).await }).await?;
+        Ok(match earlier.as_deref() {
             None => Claim::Granted,
             Some(DONE) => Claim::Done,
             Some(_) => Claim::Running,

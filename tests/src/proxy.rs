@@ -31,13 +31,16 @@ pub enum Mode {
     Refuse,
     /// Adds this much in each direction.
     Delay(Duration),
+    /// Passes about a megabyte a second.
+    Trickle,
 }
 
 pub struct Proxy {
     /// The target's URL, with this proxy as its host.
     pub url: String,
     mode: watch::Sender<Mode>,
-    cuts: watch::Sender<()>,
+    /// True for a cut that neither side hears of.
+    cuts: watch::Sender<bool>,
     accepted: Arc<AtomicUsize>,
     _task: JoinSet<()>,
 }
@@ -78,11 +81,16 @@ impl Proxy {
 
     /// Closes every connection that is open now.
     pub fn cut(&self) {
-        self.cuts.send_replace(());
+        self.cuts.send_replace(false);
+    }
+
+    /// Leaves every connection that is open now to hang for good, as when its server vanishes. New ones pass.
+    pub fn strand(&self) {
+        self.cuts.send_replace(true);
     }
 }
 
-async fn relay(client: TcpStream, target: Arc<str>, mode: watch::Receiver<Mode>, mut cut: watch::Receiver<()>) {
+async fn relay(client: TcpStream, target: Arc<str>, mode: watch::Receiver<Mode>, mut cut: watch::Receiver<bool>) {
     let Ok(server) = TcpStream::connect(&*target).await else { return };
     _ = (client.set_nodelay(true), server.set_nodelay(true));
     let ((from_client, to_client), (from_server, to_server)) = (client.into_split(), server.into_split());
@@ -94,10 +102,14 @@ async fn relay(client: TcpStream, target: Arc<str>, mode: watch::Receiver<Mode>,
     });
     let downstream =
         pump(from_server, to_client, mode, |_, mode| mode == Mode::HoldConfirms && publishes.load(Relaxed));
+    tokio::pin!(upstream, downstream);
     tokio::select! {
-        () = upstream => {}
-        () = downstream => {}
+        () = &mut upstream => return,
+        () = &mut downstream => return,
         _ = cut.changed() => {}
+    }
+    if *cut.borrow() {
+        std::future::pending().await
     }
 }
 
@@ -117,8 +129,10 @@ async fn pump(
     let write = async move {
         while let Some((at, bytes)) = chunks.recv().await {
             let current = mode.wait_for(|&mode| !hold(&bytes, mode) && mode != Mode::Freeze).await.map(|mode| *mode);
-            if let Ok(Mode::Delay(delay)) = current {
-                sleep_until(at + delay).await;
+            match current {
+                Ok(Mode::Delay(delay)) => sleep_until(at + delay).await,
+                Ok(Mode::Trickle) => sleep_until(Instant::now() + Duration::from_micros(bytes.len() as u64)).await,
+                _ => {}
             }
             if current.is_err() || to.write_all(&bytes).await.is_err() {
                 break;

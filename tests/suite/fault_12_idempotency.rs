@@ -95,6 +95,23 @@ async fn with_the_store_down_nothing_runs_unguarded_and_nothing_is_parked() {
 }
 
 #[tokio::test]
+async fn a_store_whose_server_vanishes_is_used_again_once_another_answers() {
+    let check = async |store: String| {
+        let (app, proxy) = (App::new().await, Proxy::to(&store).await);
+        let worker = app.start(&guarded(&proxy.url).replace("3s", "30s")).await;
+        app.send_all(0..200, "ok").await;
+        app.ledger.await_ids("ok", 200).await;
+        // Until the last marks are in, and every connection is idle.
+        sleep(millis(2000)).await;
+        proxy.strand();
+        app.send_all(200..300, "ok").await;
+        worker.await_log("paused while a dependency is unavailable").await;
+        app.ledger.await_ids("ok", 300).await;
+    };
+    futures_util::future::join_all(shared_stores().await.map(check)).await;
+}
+
+#[tokio::test]
 async fn postgres_removes_old_keys() {
     use warrener::idempotency::Store;
     let (db, _) = database().await;
