@@ -32,15 +32,23 @@ pub(crate) fn first_line(text: &str) -> &str {
 
 /// The first line, with `#` for each id, number and address, so that like errors compare equal.
 pub(crate) fn mask(text: &str) -> String {
-    let text = first_line(text);
-    let in_word = |c: char| c.is_alphanumeric() || "-_.@+".contains(c);
+    let is_address = |word: &str, _: &str| word.contains('@');
+    let varies = |word: &str, before: &str| {
+        let is_status = word.len() == 3 && before.ends_with("HTTP ");
+        (word.contains(|c: char| c.is_ascii_digit()) && !is_status)
+            || (word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-'))
+    };
+    let text = mask_words(first_line(text), |c| c.is_alphanumeric() || "-_.@+".contains(c), is_address);
+    // Shorter words, or a code such as `s3_failed`, and a sentence in a script with no spaces, would go whole.
+    mask_words(&text, |c| c.is_ascii_alphanumeric() || "-.+".contains(c), varies)
+}
+
+/// `varies` is given a word, and the result so far.
+fn mask_words(text: &str, in_word: impl Fn(char) -> bool, varies: impl Fn(&str, &str) -> bool) -> String {
     let mut masked = String::with_capacity(text.len());
     for piece in text.split_inclusive(|c| !in_word(c)) {
         let word = piece.trim_end_matches(|c| !in_word(c) || c == '.');
-        let varies = word.contains(|c: char| c.is_ascii_digit() || c == '@')
-            || (word.len() >= 8 && word.chars().all(|c| c.is_ascii_hexdigit() || c == '-'));
-        let is_status = word.len() == 3 && masked.ends_with("HTTP ");
-        masked.push_str(if varies && !is_status { "#" } else { word });
+        masked.push_str(if varies(word, &masked) { "#" } else { word });
         masked.push_str(&piece[word.len()..]);
     }
     masked
@@ -87,6 +95,7 @@ mod tests {
             "order # (#) for # took #."
         );
         assert_eq!(mask("HTTP 410 Gone after 300 ms"), "HTTP 410 Gone after # ms");
+        assert_eq!(mask("s3_upload_failed for jo_b@é.test 注文17が無い"), "#_upload_failed for # 注文#が無い");
     }
 
     #[test]

@@ -1,9 +1,9 @@
 //! The command line: its words and its help.
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, Parser, Subcommand, builder::NonEmptyStringValueParser, value_parser};
 use jiff::Timestamp;
 use std::{path::PathBuf, time::Duration};
-use warrener::{Broker, config::parse_duration, dead_letters::Filter};
+use warrener::{Broker, config::parse_duration};
 
 /// Inspect and replay RabbitMQ dead letters, and run job handlers written in any language
 #[derive(Parser)]
@@ -246,41 +246,34 @@ pub struct Selected {
 pub struct Filters {
     /// With this id or message_id. May be repeated
     #[arg(long)]
-    id: Vec<String>,
+    pub id: Vec<String>,
+    /// That are in this export
+    #[arg(long, value_name = "FILE", conflicts_with = "id")]
+    pub ids_from: Option<PathBuf>,
     /// In this group of `summary`
     #[arg(long, value_name = "ID")]
-    group: Option<String>,
+    pub group: Option<String>,
     /// With this reason, such as permanent, exhausted, undecodable, panicked or crashed
     #[arg(long)]
-    reason: Option<String>,
+    pub reason: Option<String>,
     /// Whose error contains this
-    #[arg(long, value_name = "TEXT")]
-    error: Option<String>,
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
+    pub error: Option<String>,
     /// Parked since then: 2h (ago), or 2027-01-02T09:00:00Z
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    since: Option<Timestamp>,
+    pub since: Option<Timestamp>,
     /// Parked before then
     #[arg(long, value_name = "TIME", value_parser = moment)]
-    until: Option<Timestamp>,
+    pub until: Option<Timestamp>,
     /// Parked by this version of the application
     #[arg(long, value_name = "VERSION")]
-    app_version: Option<String>,
+    pub app_version: Option<String>,
     /// With this value in the JSON body. May be repeated
     #[arg(long = "where", value_name = "/POINTER=VALUE", value_parser = condition)]
-    body: Vec<(String, String)>,
+    pub body: Vec<(String, String)>,
     /// At most this many, oldest first
     #[arg(long, value_name = "N")]
-    limit: Option<u64>,
-}
-
-impl From<Filters> for Filter {
-    fn from(args: Filters) -> Self {
-        let mut filter = Self::default();
-        (filter.ids, filter.group, filter.reason, filter.error) = (args.id, args.group, args.reason, args.error);
-        (filter.since, filter.until, filter.app_version) = (args.since, args.until, args.app_version);
-        (filter.body, filter.limit) = (args.body, args.limit);
-        filter
-    }
+    pub limit: Option<u64>,
 }
 
 /// A time with no offset is refused, since it could mean any zone.

@@ -28,6 +28,8 @@ pub(super) struct Browser {
     /// How many there were when the pass began. It reads no more than that.
     pub total: u64,
     pub read: u64,
+    /// Whether it gave up on letters that never came.
+    pub ended_early: bool,
     windows: Windows,
     admin: Admin,
     dlq: String,
@@ -56,6 +58,7 @@ impl Browser {
                         inbox,
                         total: depth.ready,
                         read: 0,
+                        ended_early: false,
                         admin,
                         dlq: dlq.to_owned(),
                         window,
@@ -78,16 +81,18 @@ impl Browser {
 
     /// The next letters, or none at the end.
     pub async fn next_letters(&mut self) -> Result<Vec<Received>> {
-        let (mut letters, mut bytes) = (Vec::new(), 0);
+        let (mut letters, mut bytes, mut seems_empty) = (Vec::new(), 0, false);
         while self.expected > 0 && bytes < CHUNK_BYTES {
             match timeout(LULL, poll_fn(|cx| self.inbox.poll_next(cx))).await {
                 Ok(letter) => {
                     bytes += self.take(letter?, &mut letters);
                     self.expected -= 1;
+                    seems_empty = false;
                 }
                 // Somebody purged it, or letters expired.
-                Err(_) if self.admin.depth(&self.dlq).await?.ready == 0 => (self.expected, self.window) = (0, 0),
-                Err(_) => {}
+                Err(_) if seems_empty => (self.expected, self.window, self.ended_early) = (0, 0, true),
+                // Letters that are on their way here are not ready either, so they get one more lull to arrive.
+                Err(_) => seems_empty = self.admin.depth(&self.dlq).await?.ready == 0,
             }
         }
         if self.expected == 0 && self.window > 0 {

@@ -4,7 +4,7 @@ use super::DeadLetter;
 use crate::{key, text};
 use jiff::Timestamp;
 use serde::Serialize;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Which dead letters to act on. A letter must meet every condition that is set, so the default takes all.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -33,9 +33,20 @@ pub struct Filter {
 impl Filter {
     /// Whether the letter meets every condition but the limit.
     pub fn matches(&self, letter: &DeadLetter) -> bool {
-        let is_named = |id: &String| *id == letter.id || Some(id) == letter.job.properties.message_id.as_ref();
-        (self.ids.is_empty() || self.ids.iter().any(is_named))
-            && self.reason.as_ref().is_none_or(|reason| reason.eq_ignore_ascii_case(&letter.reason))
+        self.matcher()(letter)
+    }
+
+    /// For many letters, since there may be as many ids.
+    pub(super) fn matcher(&self) -> impl Fn(&DeadLetter) -> bool {
+        let ids: HashSet<_> = self.ids.iter().collect();
+        move |letter| {
+            let mut names = letter.job.properties.message_id.iter().chain([&letter.id]);
+            (ids.is_empty() || names.any(|name| ids.contains(name))) && self.matches_apart_from_ids(letter)
+        }
+    }
+
+    fn matches_apart_from_ids(&self, letter: &DeadLetter) -> bool {
+        self.reason.as_ref().is_none_or(|reason| reason.eq_ignore_ascii_case(&letter.reason))
             && self.since.is_none_or(|since| letter.dead_at.is_some_and(|at| at >= since))
             && self.until.is_none_or(|until| letter.dead_at.is_some_and(|at| at < until))
             && self.app_version.as_deref().is_none_or(|version| letter.app_version() == Some(version))

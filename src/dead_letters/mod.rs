@@ -56,6 +56,8 @@ pub struct Pass {
     pub matched: u64,
     /// Those that failed in other queues, which share the DLQ. They meet no filter.
     pub of_other_queues: u64,
+    /// Those that it waited for in vain, most likely since they had expired or been purged.
+    pub missed: u64,
     /// The most deliveries that the broker had counted against any letter, if it counts.
     pub most_deliveries: u32,
 }
@@ -114,7 +116,7 @@ impl Dlq {
         let connection = self.connect().await?;
         let mut browser = Browser::open(&connection, &self.name, Windows::default()).await?;
         let mut pass = Pass { total: browser.total, ..Pass::default() };
-        let limit = filter.limit.unwrap_or(u64::MAX);
+        let (limit, matches) = (filter.limit.unwrap_or(u64::MAX), filter.matcher());
         'pass: while pass.matched < limit
             && let chunk = browser.next_letters().await?
             && !chunk.is_empty()
@@ -125,13 +127,16 @@ impl Dlq {
                 let letter = self.letter(received);
                 if letter.queue != *self.queue {
                     pass.of_other_queues += 1;
-                } else if filter.matches(&letter) {
+                } else if matches(&letter) {
                     pass.matched += 1;
                     if visit(letter).is_break() || pass.matched == limit {
                         break 'pass;
                     }
                 }
             }
+        }
+        if browser.ended_early {
+            pass.missed = browser.total - browser.read;
         }
         let windows = browser.close().await?;
         connection.close().await;

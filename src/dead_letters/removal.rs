@@ -114,12 +114,14 @@ impl Dlq {
             connection.close().await;
             match result {
                 // The broker closes a channel that holds letters past its consumer timeout. A new pass takes up the rest.
+                // Acks may have been lost with the channel, so a purge could not say that it had deleted those.
                 Err(error)
                     if removal.removed > before
+                        && matches!(removal.fate, Fate::Replay(_))
                         && matches!(error.kind(), ErrorKind::Mismatch | ErrorKind::Unreachable) => {}
                 Err(error) => {
                     return Err(error.during(format_args!(
-                        "stopped after {} dead letters; the others are still in {}",
+                        "stopped after about {} dead letters; the others are still in {}",
                         removal.removed, self.name
                     )));
                 }
@@ -141,6 +143,9 @@ impl Dlq {
         {
             let mut letters = chunk.into_iter().map(|received| (received.tag, self.letter(received)));
             loop {
+                if (removal.progress)(removal.removed).is_break() {
+                    break 'pass;
+                }
                 let selected = letters.by_ref().filter(|(_, letter)| removal.selection.take(&letter.id));
                 let (tags, wave): (Vec<_>, Vec<_>) = selected.take(removal.wave).unzip();
                 if wave.is_empty() {
@@ -164,10 +169,6 @@ impl Dlq {
                 if let Some(error) = failure {
                     _ = browser.close().await;
                     return Err(error);
-                }
-                if (removal.progress)(removal.removed).is_break() {
-                    removal.selection.ids.clear();
-                    break 'pass;
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! The DLQ tool loses nothing, ends, moves only what was selected, and keeps text as text.
 
 use crate::prelude::*;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::ControlFlow, process::Stdio};
 
 async fn with_letters(app: App, count: u64, steps: &str) -> App {
     app.declare("").await;
@@ -76,6 +76,47 @@ async fn a_replay_slower_than_the_consumer_timeout_finishes() {
     assert!(app.client.depth(&app.queue).await >= Some(200));
     let left = app.dead(app.client.depth(&app.dlq()).await.unwrap()).await;
     assert!(left.iter().map(id_of).take(10).eq(0..10) && left.len() < 20);
+}
+
+#[tokio::test]
+async fn an_export_over_a_slow_link_is_whole() {
+    let app = with_letters(App::new().await, 0, "").await;
+    app.park(0..2, &"x".repeat(3 << 20), |_| "large".into()).await;
+    app.park(2..5, "ok", |_| "small".into()).await;
+    let proxy = Proxy::to(&app.url).await;
+    proxy.set(Mode::Trickle);
+    assert_eq!(app.dlq_cli("export", &["--url", &proxy.url]).await.json().len(), 5);
+}
+
+#[tokio::test]
+async fn an_export_that_misses_letters_fails() {
+    let app = with_letters(App::new().await, 5000, "ok").await;
+    let mut command = app.command(&["dlq", "export", &app.queue]);
+    // It stalls on its output, which nobody reads yet.
+    let export = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    until("it has begun", async || app.client.depth(&app.dlq()).await < Some(5000)).await;
+    app.client.channel().await.queue_purge(app.dlq().into(), Default::default()).await.unwrap();
+    let output = tokio::task::spawn_blocking(|| export.wait_with_output().unwrap()).await.unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_has(String::from_utf8(output.stderr).unwrap(), &["Not read", "not whole"]);
+}
+
+#[tokio::test]
+async fn a_purge_spares_what_is_not_in_its_export_and_deletes_nothing_once_it_is_broken_off() {
+    let app = with_letters(App::new().await, 5, "ok").await;
+    let export = app.dlq_cli("export", &[]).await.ok();
+    app.park(5..8, "ok", |_| "an error".into()).await;
+    let purge = async |text: &str| {
+        app.dlq_cli("purge", &["--ids-from", app.file("export", text).to_str().unwrap(), "--yes"]).await
+    };
+    assert_has(purge("").await.error(), &["no dead letter's id"]);
+    assert_has(app.dlq_cli("purge", &["--error", "", "--yes"]).await.error(), &["--error"]);
+    purge(&export).await.ok();
+
+    let dlq = warrener::dead_letters::Dlq::new(&app.queue, app.url.as_str()).unwrap();
+    let selection = dlq.select(&Default::default()).await.unwrap();
+    assert_eq!(dlq.purge(selection, |_| ControlFlow::Break(())).await.unwrap(), 0);
+    assert!(app.dead(3).await.iter().map(id_of).eq(5..8));
 }
 
 #[tokio::test]

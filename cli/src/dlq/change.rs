@@ -1,6 +1,6 @@
 //! `replay`, `purge` and `import`.
 
-use super::{conclude, look, open};
+use super::{conclude, filter, look, open};
 use crate::{
     args::{Removal, Selected},
     input,
@@ -47,7 +47,7 @@ pub async fn remove(
 ) -> Result<ExitCode> {
     let Selected { source, filters } = selected;
     let (dlq, bar) = open(&source, broker)?;
-    let selection = dlq.select(&filters.into()).await?;
+    let selection = dlq.select(&filter(filters)?).await?;
     conclude(selection.pass(), &source, &bar);
     let (selected, queue) = (selection.pass().matched, safe(&source.queue));
     let (key, done, doing) = match fate {
@@ -156,7 +156,7 @@ pub async fn import(queue: &str, file: &Path, broker: Broker, output: &mut Outpu
     Ok(output.either(&json!({ "imported": bar.position() }), text)?)
 }
 
-fn read_export(file: &Path) -> Result<(Vec<usize>, Vec<DeadLetter>)> {
+pub fn read_export(file: &Path) -> Result<(Vec<usize>, Vec<DeadLetter>)> {
     let input: Box<dyn Read> =
         if file == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) };
     let parse = |(number, line): (usize, String)| match DeadLetter::from_json(&line) {

@@ -1,6 +1,6 @@
 //! `summary`, `list` and `export`, which change nothing.
 
-use super::{conclude, open};
+use super::{conclude, filter, open};
 use crate::{
     args::Selected,
     output::{self, Output, brief, time},
@@ -15,7 +15,7 @@ use warrener::{
 
 pub async fn summary(Selected { source, filters }: Selected, broker: Broker, output: &mut Output) -> Result<()> {
     let ((dlq, bar), mut summary) = (open(&source, broker)?, Summary::default());
-    let filter = filters.into();
+    let filter = filter(filters)?;
     let pass = dlq.read(&filter, |letter| {
         summary.add(&letter);
         ControlFlow::Continue(())
@@ -60,7 +60,7 @@ pub fn tally(pass: Pass) -> String {
 }
 
 /// Prints as it reads, so the widths are fixed.
-pub async fn list(Selected { source, filters }: Selected, broker: Broker, output: &mut Output) -> Result<()> {
+pub async fn list(Selected { source, filters }: Selected, broker: Broker, output: &mut Output) -> Result<Pass> {
     const WIDTHS: [usize; 5] = [24, 20, 11, 40, 0];
     let (dlq, bar) = open(&source, broker)?;
     if Term::stdout().is_term() {
@@ -83,7 +83,7 @@ pub async fn list(Selected { source, filters }: Selected, broker: Broker, output
         ))
     };
     let mut written = Ok(());
-    let filter = filters.into();
+    let filter = filter(filters)?;
     let pass = dlq.read(&filter, |letter| {
         written = write(letter);
         if written.is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
@@ -95,5 +95,5 @@ pub async fn list(Selected { source, filters }: Selected, broker: Broker, output
     if !output.json {
         output::note(tally(pass));
     }
-    Ok(())
+    Ok(pass)
 }

@@ -5,25 +5,26 @@ mod look;
 mod show;
 
 use crate::{
-    args::{self, Source},
+    args::{self, Filters, Source},
     output::{self, Output},
 };
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use change::Fate;
 use indicatif::ProgressBar;
 use std::process::ExitCode;
 use warrener::{
     Broker,
-    dead_letters::{Dlq, Pass},
+    dead_letters::{Dlq, Filter, Pass},
 };
 
 pub async fn run(command: args::Dlq, broker: Broker, output: &mut Output) -> Result<ExitCode> {
     match command {
         args::Dlq::Summary(selected) => look::summary(selected, broker, output).await?,
-        args::Dlq::List(selected) => look::list(selected, broker, output).await?,
+        args::Dlq::List(selected) => _ = look::list(selected, broker, output).await?,
         args::Dlq::Export(selected) => {
             output.json = true;
-            look::list(selected, broker, output).await?;
+            let missed = look::list(selected, broker, output).await?.missed;
+            ensure!(missed == 0, "the export is not whole. Export again before you purge");
         }
         args::Dlq::Show { source, id } => show::show(&source, id, broker, output).await?,
         args::Dlq::Replay { removal, rate } => {
@@ -33,6 +34,20 @@ pub async fn run(command: args::Dlq, broker: Broker, output: &mut Output) -> Res
         args::Dlq::Import { queue, file } => change::import(&queue, &file, broker, output).await?,
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn filter(args: Filters) -> Result<Filter> {
+    let mut filter = Filter::default();
+    (filter.ids, filter.group, filter.reason, filter.error) = (args.id, args.group, args.reason, args.error);
+    (filter.since, filter.until, filter.app_version) = (args.since, args.until, args.app_version);
+    (filter.body, filter.limit) = (args.body, args.limit);
+    if let Some(file) = args.ids_from {
+        let (_, letters) = change::read_export(&file).with_context(|| file.display().to_string())?;
+        filter.ids = letters.into_iter().map(|letter| letter.id).filter(|id| !id.is_empty()).collect();
+        // With no ids, the filter would take every letter.
+        ensure!(!filter.ids.is_empty(), "{} has no dead letter's id. Give a file that `export` wrote", file.display());
+    }
+    Ok(filter)
 }
 
 /// The DLQ, with a bar that follows its reading.
@@ -53,6 +68,12 @@ fn conclude(pass: Pass, source: &Source, bar: &ProgressBar) {
         output::note(format_args!(
             "Left out: {} from other queues that share this DLQ.",
             output::count(pass.of_other_queues, "dead letter")
+        ));
+    }
+    if pass.missed > 0 {
+        output::note(format_args!(
+            "Not read: {} that did not come. Somebody may have purged the DLQ, or they expired.",
+            output::count(pass.missed, "dead letter")
         ));
     }
     if source.spend_deliveries {
