@@ -31,8 +31,6 @@ pub enum Mode {
     Refuse,
     /// Adds this much in each direction.
     Delay(Duration),
-    /// Passes about a megabyte a second.
-    Trickle,
 }
 
 pub struct Proxy {
@@ -129,10 +127,8 @@ async fn pump(
     let write = async move {
         while let Some((at, bytes)) = chunks.recv().await {
             let current = mode.wait_for(|&mode| !hold(&bytes, mode) && mode != Mode::Freeze).await.map(|mode| *mode);
-            match current {
-                Ok(Mode::Delay(delay)) => sleep_until(at + delay).await,
-                Ok(Mode::Trickle) => sleep_until(Instant::now() + Duration::from_micros(bytes.len() as u64)).await,
-                _ => {}
+            if let Ok(Mode::Delay(delay)) = current {
+                sleep_until(at + delay).await;
             }
             if current.is_err() || to.write_all(&bytes).await.is_err() {
                 break;

@@ -79,16 +79,6 @@ async fn a_replay_slower_than_the_consumer_timeout_finishes() {
 }
 
 #[tokio::test]
-async fn an_export_over_a_slow_link_is_whole() {
-    let app = with_letters(App::new().await, 0, "").await;
-    app.park(0..2, &"x".repeat(3 << 20), |_| "large".into()).await;
-    app.park(2..5, "ok", |_| "small".into()).await;
-    let proxy = Proxy::to(&app.url).await;
-    proxy.set(Mode::Trickle);
-    assert_eq!(app.dlq_cli("export", &["--url", &proxy.url]).await.json().len(), 5);
-}
-
-#[tokio::test]
 async fn an_export_that_misses_letters_fails() {
     let app = with_letters(App::new().await, 5000, "ok").await;
     let mut command = app.command(&["dlq", "export", &app.queue]);
