@@ -86,9 +86,9 @@ impl<T> Lanes<T> {
         ready.into_iter().chain(blocked).map(|waiting| waiting.job).collect()
     }
 
-    /// Takes the newest jobs of stuck keys, leaving each key its share of `room`. Each job comes with
-    /// how long its key has been busy.
-    pub fn shed(&mut self, room: usize, now: Instant) -> Vec<(T, Duration)> {
+    /// Takes those of the newest jobs of stuck keys that `may_go`, leaving each key its share of `room`. Each
+    /// job comes with how long its key has been busy.
+    pub fn shed(&mut self, room: usize, may_go: impl Fn(&T) -> bool, now: Instant) -> Vec<(T, Duration)> {
         let is_stuck = |lane: &&mut Lane<T>| lane.blocked.front().is_some_and(|next| now >= next.since + STUCK);
         let stuck: Vec<_> = self.lanes.values_mut().filter(is_stuck).collect();
         // A key keeps one, so that it stays known as stuck.
@@ -96,7 +96,9 @@ impl<T> Lanes<T> {
         let mut shed = Vec::new();
         for lane in stuck {
             let surplus = lane.blocked.drain(share.min(lane.blocked.len())..);
-            shed.extend(surplus.map(|waiting| (waiting.job, now - lane.busy_since)));
+            let (going, staying): (Vec<_>, Vec<_>) = surplus.partition(|waiting| may_go(&waiting.job));
+            lane.blocked.extend(staying);
+            shed.extend(going.into_iter().map(|waiting| (waiting.job, now - lane.busy_since)));
         }
         self.blocked -= shed.len();
         shed

@@ -191,7 +191,7 @@ impl<T> Scheduler<T> {
     /// Jobs to put off, each with its delay, so that stuck keys do not fill the prefetch; and when to ask again.
     ///
     /// Jobs that must keep their order are never put off.
-    pub fn shed(&mut self, now: Instant) -> (Vec<(T, Duration)>, Option<Instant>) {
+    pub fn shed(&mut self, may_go: impl Fn(&T) -> bool, now: Instant) -> (Vec<(T, Duration)>, Option<Instant>) {
         let room = usize::from(self.prefetch).saturating_sub(self.limits.capacity()) / 4;
         if self.limits.per_key == Some(1) || self.lanes.blocked <= room {
             return (Vec::new(), None);
@@ -200,7 +200,7 @@ impl<T> Scheduler<T> {
         let delay = |busy: Duration| {
             busy.clamp(Duration::from_secs(1), Duration::from_mins(1)).mul_f64(rand::random_range(0.5..1.5))
         };
-        let shed = self.lanes.shed(room, now).into_iter().map(|(job, busy)| (job, delay(busy))).collect();
+        let shed = self.lanes.shed(room, may_go, now).into_iter().map(|(job, busy)| (job, delay(busy))).collect();
         (shed, Some(Lanes::<T>::next_look(now)))
     }
 }
@@ -263,6 +263,18 @@ mod tests {
             prop_assert_eq!(starts.len(), arrivals.iter().map(|(jobs, _)| jobs).sum::<usize>());
             prop_assert!(starts.windows(rate as usize + 1).all(|run| run[rate as usize] >= run[0] + period));
         }
+    }
+
+    #[test]
+    fn a_job_that_may_not_be_put_off_keeps_its_place_behind_its_key() {
+        let now = Instant::now();
+        let mut scheduler = Scheduler::new(Limits { per_key: Some(2), ..Limits::default() }, 20);
+        (0..6).for_each(|job| scheduler.push(job, Some(7), now));
+        let (shed, _) = scheduler.shed(|&job| job != 4, now + Duration::from_secs(1));
+        assert_eq!(
+            (Vec::from_iter(shed.into_iter().map(|(job, _)| job)), scheduler.drain()),
+            (vec![3, 5], vec![0, 1, 2, 4])
+        );
     }
 
     #[test]

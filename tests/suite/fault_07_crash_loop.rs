@@ -122,7 +122,7 @@ async fn the_lease_of_the_worker_that_it_killed_does_not_hide_a_culprit() {
         let app = App::new().await;
         app.client.declare(&app.queue, json!({ "x-queue-type": queue_type })).await;
         app.send(1, "abort").await;
-        let settings = format!(r#"idempotency = {{ key = "/id", store = "{}", lease = "3s" }}"#, service("REDIS_URL"));
+        let settings = format!(r#"idempotency = {{ key = "/id", store = "{}", lease = "6s" }}"#, service("REDIS_URL"));
         restart_until_parked(&app, &settings, 1).await;
         let letter = app.dead(1).await.remove(0);
         assert!(letter.reason == "crashed" && app.ledger.count("start") >= 5, "{letter:?}");
@@ -177,8 +177,18 @@ async fn a_job_that_is_put_off_behind_its_key_keeps_its_deaths() {
     let status = ["status", "--app", &app.name, &app.queue, "--json"];
     until("some are put off", async || app.cli(&status).await.json()[0]["waiting"] != 0).await;
     worker.terminate().await;
-    let jobs = app.client.take(&app.queue, 40).await;
-    assert!(jobs.iter().all(|job| job.properties.headers().as_ref().unwrap().contains_key("warrener-deaths")));
+    // A copy that was confirmed too late for the shutdown leaves a repeat.
+    let (channel, mut seen) = (app.client.channel().await, std::collections::HashSet::new());
+    until("all are back", async || {
+        let no_ack = lapin::options::BasicGetOptions { no_ack: true };
+        if let Some(job) = channel.basic_get(app.queue.as_str().into(), no_ack).await.unwrap() {
+            let is_marked = job.properties.headers().as_ref().is_some_and(|all| all.contains_key("warrener-deaths"));
+            assert!(is_marked || job.data.ends_with(br#""interrupted"}"#));
+            seen.extend(is_marked.then_some(job.delivery.data));
+        }
+        seen.len() == 40
+    })
+    .await;
 }
 
 #[tokio::test]

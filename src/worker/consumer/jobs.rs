@@ -62,9 +62,10 @@ impl Consumer {
 
     /// Starts what may start, and says when more may.
     pub(super) fn start_jobs(&mut self, now: Instant) -> Option<Instant> {
-        let (shed, look_again) = self.scheduler.shed(now);
+        // A suspect would come back as one, and stop the worker for another turn each time.
+        let (shed, look_again) = self.scheduler.shed(|held| held.source != Source::Suspects, now);
         for (held, delay) in shed {
-            self.copy(&held, self.copies.back(&held.delivery, delay, held.all_deaths()));
+            self.copy(&held, self.copies.back(&held.delivery, delay, held.deaths));
         }
         let recounting_until = self.channel.as_ref().and_then(|channel| channel.pending.recounting_until(now));
         if recounting_until.is_some() || !self.shared.gate.is_open() {
