@@ -5,6 +5,7 @@ use crate::{BoxError, Error, text};
 use scopeguard::ScopeGuard;
 use sqlx::{
     FromRow, PgPool, Postgres, Transaction,
+    pool::PoolConnection,
     postgres::{PgArguments, PgPoolOptions, PgRow},
     query::Query,
 };
@@ -16,7 +17,10 @@ use std::{
     },
     time::Duration,
 };
-use tokio::sync::OnceCell;
+use tokio::{sync::OnceCell, time::timeout};
+
+/// Less than the worker waits for a store, so that the store learns of a timeout.
+const PATIENCE: Duration = Duration::from_secs(4);
 
 /// With each this many claims, twice as many expired keys are removed, so the removal keeps up.
 const SWEEP_EVERY: u64 = 1000;
@@ -54,7 +58,7 @@ impl PostgresStore {
     /// The SQL that creates the tables, for an account that may not create them itself.
     pub const SCHEMA: &str = include_str!("postgres.sql");
 
-    /// A store on this pool.
+    /// A store on this pool. When one of its queries fails, it closes the pool's idle connections.
     pub fn new(pool: PgPool) -> Self {
         Self { pool, tables: Arc::default(), claims: Arc::default() }
     }
@@ -66,8 +70,7 @@ impl PostgresStore {
     pub fn from_url(url: &str) -> Result<Self, Error> {
         tokio::runtime::Handle::try_current().map_err(|error| Error::in_setting("store", error))?;
         // A dead connection fails its query, which is an outage like any other, so no ping is needed.
-        let pool =
-            PgPoolOptions::new().test_before_acquire(false).acquire_timeout(Duration::from_secs(4)).connect_lazy(url);
+        let pool = PgPoolOptions::new().test_before_acquire(false).acquire_timeout(PATIENCE).connect_lazy(url);
         pool.map(Self::new)
             .map_err(|_| Error::in_setting("store", "expected postgres://[USER:PASSWORD@]HOST[:PORT]/DATABASE"))
     }
@@ -89,13 +92,21 @@ impl PostgresStore {
         self.tables.get_or_try_init(create).await.copied()
     }
 
-    /// A connection whose query fails, or is given up on, is dropped. Its server may be a replica by now, or be
-    /// gone with no word, and the pool would wait for that one for a quarter of an hour.
+    /// After a failure the pool's connections are dropped. Their server may be a replica by now, or be gone with
+    /// no word, and the pool would wait on each for a quarter of an hour.
     async fn ask(&self, query: Query<'_, Postgres, PgArguments>) -> Result<Option<PgRow>, BoxError> {
-        let mut connection = scopeguard::guard(self.pool.acquire().await?, |connection| drop(connection.detach()));
-        let mut rows = query.fetch_all(&mut **connection).await?;
-        drop(ScopeGuard::into_inner(connection));
-        Ok(rows.pop())
+        let discard = |connection: PoolConnection<Postgres>| drop(connection.detach());
+        let mut connection = scopeguard::guard(self.pool.acquire().await?, discard);
+        let error: BoxError = match timeout(PATIENCE, query.fetch_all(&mut **connection)).await {
+            Ok(Ok(mut rows)) => {
+                drop(ScopeGuard::into_inner(connection));
+                return Ok(rows.pop());
+            }
+            Ok(Err(error)) => error.into(),
+            Err(_) => "no answer in time".into(),
+        };
+        std::iter::from_fn(|| self.pool.try_acquire()).take(self.pool.num_idle()).for_each(discard);
+        Err(error)
     }
 
     /// Gives the statement's row, if it has one.

@@ -104,9 +104,10 @@ async fn a_store_whose_server_vanishes_is_used_again_once_another_answers() {
         // Until the last marks are in, and every connection is idle.
         sleep(millis(2000)).await;
         proxy.strand();
-        app.send_all(200..300, "ok").await;
+        // One job, so that most of the dead connections are never tried.
+        app.send(200, "ok").await;
         worker.await_log("paused while a dependency is unavailable").await;
-        app.ledger.await_ids("ok", 300).await;
+        app.ledger.await_ids("ok", 201).await;
     };
     futures_util::future::join_all(shared_stores().await.map(check)).await;
 }
