@@ -110,7 +110,7 @@ impl Failure {
         if self.kind == FailureKind::Unavailable {
             self.kind = FailureKind::Retryable;
         }
-        Self { is_of_this_job: true, ..self }
+        Self { is_of_this_job: self.kind == FailureKind::Retryable, ..self }
     }
 
     /// How the failure was classified.

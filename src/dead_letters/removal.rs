@@ -144,6 +144,8 @@ impl Dlq {
             let mut letters = chunk.into_iter().map(|received| (received.tag, self.letter(received)));
             loop {
                 if (removal.progress)(removal.removed).is_break() {
+                    // So that no further pass takes them up.
+                    removal.selection.ids.clear();
                     break 'pass;
                 }
                 let selected = letters.by_ref().filter(|(_, letter)| removal.selection.take(&letter.id));
