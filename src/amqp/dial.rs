@@ -6,9 +6,10 @@ use async_rs::{Runtime, Tokio, traits::Reactor, util::RuntimeParts};
 use bytes::Bytes;
 use futures_util::{
     Stream, StreamExt, io as futures_io,
-    stream::{self, BoxStream},
+    stream::{self, BoxStream, FuturesUnordered},
 };
 use std::{
+    collections::BTreeMap,
     io,
     net::SocketAddr,
     pin::Pin,
@@ -20,7 +21,7 @@ use std::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite, Join},
-    net::TcpStream,
+    net::{TcpStream, lookup_host},
     runtime::Handle,
     time::timeout,
 };
@@ -33,6 +34,9 @@ use tokio_util::{
 /// For each node: its name, TCP and TLS.
 pub(super) const DIAL_DEADLINE: Duration = Duration::from_secs(3);
 
+/// How long one of a name's addresses has to itself before the next is tried too.
+const HEAD_START: Duration = Duration::from_millis(250);
+
 type Socket = Compat<Join<StreamReader<BoxStream<'static, io::Result<Bytes>>, Bytes>, Pin<Box<dyn AsyncWrite + Send>>>>;
 
 #[derive(Debug, Clone)]
@@ -41,7 +45,8 @@ pub(super) struct Dial {
     handle: Handle,
     broker: Broker,
     nodes: Arc<[Node]>,
-    /// Each dial starts at the next node, so one that accepts and then hangs is not tried for ever.
+    /// Each dial starts at the next node, and each round of the nodes at their next address. So one that
+    /// accepts and then hangs is not tried for ever.
     turn: Arc<AtomicUsize>,
     silence_limit: Duration,
 }
@@ -66,10 +71,11 @@ impl Dial {
     }
 
     async fn any_node(self) -> io::Result<Socket> {
-        let first = self.turn.fetch_add(1, Relaxed) % self.nodes.len();
+        let turn = self.turn.fetch_add(1, Relaxed);
+        let (round, first) = (turn / self.nodes.len(), turn % self.nodes.len());
         let mut causes = Vec::new();
         for node in self.nodes[first..].iter().chain(&self.nodes[..first]) {
-            match timeout(DIAL_DEADLINE, self.one_node(node))
+            match timeout(DIAL_DEADLINE, self.one_node(node, round))
                 .await
                 .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
             {
@@ -83,8 +89,9 @@ impl Dial {
         Err(io::Error::other(causes.join("; ")))
     }
 
-    async fn one_node(&self, node: &Node) -> io::Result<Socket> {
-        let tcp = TcpStream::connect((node.host.as_str(), node.port)).await?;
+    async fn one_node(&self, node: &Node, round: usize) -> io::Result<Socket> {
+        let addresses = Vec::from_iter(lookup_host((node.host.as_str(), node.port)).await?);
+        let tcp = any_address(&addresses, round).await?;
         tcp.set_nodelay(true)?;
         if node.tls {
             let tls = Tls::load(&self.broker).map_err(io::Error::other)?;
@@ -119,6 +126,22 @@ impl Dial {
     }
 }
 
+/// Tokio tries addresses one by one, and would spend the whole deadline on a host that is off.
+async fn any_address(addresses: &[SocketAddr], first: usize) -> io::Result<TcpStream> {
+    let mut untried = addresses.iter().cycle().skip(first).take(addresses.len());
+    let (mut tries, mut failures) = (FuturesUnordered::new(), BTreeMap::new());
+    loop {
+        tries.extend(untried.next().map(|&address| async move { (address, TcpStream::connect(address).await) }));
+        match timeout(HEAD_START, tries.next()).await {
+            Ok(Some((_, Ok(tcp)))) => return Ok(tcp),
+            Ok(Some((address, Err(error)))) => _ = failures.insert(address, error),
+            // Always the same address's, so that one outage reads as one cause.
+            Ok(None) => return Err(failures.into_values().next().unwrap_or(io::ErrorKind::AddrNotAvailable.into())),
+            Err(_) => {}
+        }
+    }
+}
+
 impl Reactor for Dial {
     type TcpStream = Socket;
     type Sleep = <Tokio as Reactor>::Sleep;
@@ -142,5 +165,33 @@ impl Reactor for Dial {
     /// The address is the placeholder that lapin was given.
     fn tcp_connect_addr(&self, _: SocketAddr) -> impl Future<Output = io::Result<Socket>> + Send + 'static {
         self.clone().any_node()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use tokio::net::{TcpListener, TcpSocket};
+
+    /// With its backlog full, a listener answers nothing, like a host that is off.
+    async fn silent() -> (SocketAddr, impl Sized) {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let (address, listener, mut backlog) = (socket.local_addr().unwrap(), socket.listen(0).unwrap(), Vec::new());
+        while let Ok(waiting) = timeout(HEAD_START, TcpStream::connect(address)).await {
+            backlog.push(waiting.unwrap());
+        }
+        (address, (listener, backlog))
+    }
+
+    #[tokio::test]
+    async fn a_silent_address_does_not_hide_a_names_others_and_each_round_starts_at_the_next() {
+        let (silent, _held) = silent().await;
+        let live = [TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap()];
+        let addresses = [silent, live[0].local_addr().unwrap(), live[1].local_addr().unwrap()];
+        for (round, reached) in [1, 1, 2, 1].into_iter().enumerate() {
+            let tcp = timeout(DIAL_DEADLINE, any_address(&addresses, round)).await.unwrap().unwrap();
+            assert_eq!(tcp.peer_addr().unwrap(), addresses[reached]);
+        }
     }
 }
