@@ -233,11 +233,13 @@ fn field(name: &str, kind: u8, bytes: &[u8]) -> Vec<u8> {
 /// Joins the fields. If they take more than `room`, some go, and `warrener-dropped` names them.
 fn join_within(mut fields: Vec<Vec<u8>>, room: usize) -> Vec<u8> {
     let name = |field: &[u8]| String::from_utf8_lossy(take_short(&mut &*field).unwrap_or_default()).into_owned();
-    let len = fields.iter().map(Vec::len).sum();
-    if len > room {
-        let names = headers_to_drop(fields.iter().map(|field| (name(field), field.len())), len, room);
+    let len = |fields: &[Vec<u8>]| fields.iter().map(Vec::len).sum::<usize>();
+    if len(&fields) > room {
+        let earlier = fields.extract_if(.., |field| name(field) == DROPPED).last().unwrap_or_default();
+        let earlier = earlier.get(field(DROPPED, b'S', b"").len()..).and_then(|text| str::from_utf8(text).ok());
+        let names = headers_to_drop(fields.iter().map(|field| (name(field), field.len())), len(&fields), room);
         fields.retain(|field| !names.contains(&name(field)));
-        fields.push(field(DROPPED, b'S', dropped_note(names.iter().map(String::as_str)).as_bytes()));
+        fields.push(field(DROPPED, b'S', dropped_note(earlier, &names).as_bytes()));
     }
     fields.concat()
 }
@@ -294,6 +296,13 @@ mod tests {
             vec(any::<u8>(), 0..12),
         ];
         (name(), value).prop_map(move |(name, value)| named(name, value))
+    }
+
+    #[test]
+    fn the_note_of_dropped_headers_keeps_those_dropped_before() {
+        let table = [field(DROPPED, b'S', b"old"), field("big", b'S', &vec![b'.'; FRAME_LIMIT])].concat();
+        let properties = assert_mended(&[&[0b0010_0000, 0][..], &with_length(&table)].concat());
+        assert_eq!(properties.header(DROPPED), Some("old, big"));
     }
 
     proptest! {

@@ -46,8 +46,7 @@ fn drop_foreign_headers(properties: &mut Properties, limit: usize) {
     let names = headers_to_drop(sizes, properties.frame_len(), limit);
     properties.headers.retain(|name, _| !names.contains(name));
     if earlier.is_some() || !names.is_empty() {
-        let note = dropped_note(earlier.into_iter().chain(names.iter().map(String::as_str)));
-        properties.headers.insert(DROPPED.to_owned(), note.into());
+        properties.headers.insert(DROPPED.to_owned(), dropped_note(earlier, &names).into());
     }
 }
 
@@ -76,8 +75,9 @@ pub(crate) fn headers_to_drop(
     names
 }
 
-/// The value of `warrener-dropped`.
-pub(crate) fn dropped_note<'a>(names: impl Iterator<Item = &'a str>) -> String {
+/// The value of `warrener-dropped`, which goes on from its earlier one.
+pub(crate) fn dropped_note(earlier: Option<&str>, names: &BTreeSet<String>) -> String {
+    let names = earlier.into_iter().chain(names.iter().map(String::as_str));
     text::cap(&Vec::from_iter(names).join(", "), DROPPED_LIMIT)
 }
 
