@@ -161,8 +161,13 @@ impl ForeignMarks {
             let all = properties.headers.get("x-death").into_iter().flat_map(items);
             all.filter_map(|death| if let Value::Table(death) = death { Some(death) } else { None })
         };
-        let death =
-            deaths().find(|death| field(death, "queue").as_deref() == Some(&origin.queue)).or_else(|| deaths().next());
+        let spring_error = header("x-exception-message").or_else(|| header("x-exception-stacktrace"));
+        let masstransit_error = header("MT-Fault-Message");
+        // A job that a consumer parked did not fail where it expired: that was a delay queue on its way.
+        let by_consumer = spring_error.is_some() || masstransit_error.is_some();
+        let death = deaths()
+            .find(|death| field(death, "queue").as_deref() == Some(&origin.queue))
+            .or_else(|| deaths().find(|death| !by_consumer || field(death, "reason").as_deref() != Some("expired")));
         let mut marks = Self { reason: "unknown".to_owned(), error: String::new(), at: None };
         if let Some(death) = death {
             origin.queue = field(death, "queue").map_or_else(|| origin.queue.clone(), Into::into);
@@ -176,12 +181,12 @@ impl ForeignMarks {
                 marks.at = seconds.try_into().ok().and_then(|seconds| Timestamp::from_second(seconds).ok());
             }
         }
-        if let Some(error) = header("x-exception-message").or_else(|| header("x-exception-stacktrace")) {
+        if let Some(error) = spring_error {
             (marks.reason, marks.error) = ("spring".to_owned(), error);
             if let (Some(exchange), Some(key)) = (header("x-original-exchange"), header("x-original-routingKey")) {
                 (origin.exchange, origin.routing_key) = (exchange, key);
             }
-        } else if let Some(message) = header("MT-Fault-Message") {
+        } else if let Some(message) = masstransit_error {
             marks.reason = "masstransit".to_owned();
             marks.error = header("MT-Fault-ExceptionType").map_or(message.clone(), |kind| format!("{kind}: {message}"));
             marks.at = header("MT-Fault-Timestamp").and_then(|time| time.parse().ok());

@@ -128,6 +128,22 @@ async fn what_the_broker_spring_and_masstransit_parked_is_read_and_replayed() {
 }
 
 #[tokio::test]
+async fn a_delay_queue_on_its_way_does_not_make_a_letter_another_queues() {
+    let app = App::new().await;
+    let delay = app.another("-delay");
+    app.client.declare(&app.dlq(), json!({})).await;
+    let to_dlq = json!({ "x-message-ttl": 0, "x-dead-letter-exchange": "", "x-dead-letter-routing-key": app.dlq() });
+    app.client.declare(&delay, to_dlq).await;
+    // Each gets the broker's own `x-death`. The last has no other mark, so it is the delay queue's.
+    for (id, marks) in
+        (0..).zip([json!({ "x-exception-message": "Boom" }), json!({ "MT-Fault-Message": "No" }), json!({})])
+    {
+        app.client.publish("", &delay, with_headers(marks), [script(id, "ok")]).await;
+    }
+    assert!(app.dead(3).await.iter().map(id_of).eq(0..2));
+}
+
+#[tokio::test]
 async fn a_dlq_with_a_delivery_limit_is_not_looked_at_unasked() {
     for arguments in [
         json!({ "x-queue-type": "quorum", "x-delivery-limit": 2 }),
