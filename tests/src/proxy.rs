@@ -29,6 +29,8 @@ pub enum Mode {
     HoldConfirms,
     /// Accepts and closes, as a load balancer does with no server behind it.
     Refuse,
+    /// Leaves new connections to hang for good. Those that are open go on.
+    IgnoreNew,
     /// Adds this much in each direction.
     Delay(Duration),
 }
@@ -58,10 +60,14 @@ impl Proxy {
         let accepted = Arc::new(AtomicUsize::new(0));
         let (modes, cut, count) = (mode.clone(), cuts.clone(), accepted.clone());
         task.spawn(async move {
+            let mut ignored = Vec::new();
             while let Ok((client, _)) = listener.accept().await {
                 count.fetch_add(1, Relaxed);
-                if *modes.borrow() != Mode::Refuse {
-                    tokio::spawn(relay(client, target.clone(), modes.subscribe(), cut.subscribe()));
+                let mode = *modes.borrow();
+                match mode {
+                    Mode::Refuse => {}
+                    Mode::IgnoreNew => ignored.push(client),
+                    _ => _ = tokio::spawn(relay(client, target.clone(), modes.subscribe(), cut.subscribe())),
                 }
             }
         });

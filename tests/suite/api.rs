@@ -57,6 +57,24 @@ async fn a_handler_publishes_a_delayed_follow_up_and_the_publisher_outlives_a_cu
     }
 }
 
+#[tokio::test]
+async fn a_look_up_that_hangs_holds_back_no_delayed_job_for_a_known_queue() {
+    let app = App::new().await;
+    app.declare("").await;
+    let proxy = Proxy::to(&app.url).await;
+    let publisher = Publisher::new(&app.name, proxy.url.as_str()).unwrap();
+    let publish = |queue: &str| publisher.publish(Destination::queue_after(queue, millis(250)), Job::new("x"));
+    publish(&app.queue).await.unwrap();
+
+    proxy.set(Mode::IgnoreNew);
+    tokio::select! {
+        biased;
+        result = publish("unknown") => panic!("the look-up ended first: {result:?}"),
+        result = publish(&app.queue) => result.unwrap(),
+    }
+    app.client.await_depth(&app.queue, 2).await;
+}
+
 struct ByHeader;
 
 impl Codec<String> for ByHeader {

@@ -100,6 +100,18 @@ async fn the_example_definitions_are_those_of_the_example_file() {
 }
 
 #[tokio::test]
+async fn a_management_api_on_this_host_is_asked_through_no_proxy() {
+    let node = Node::administered().await;
+    let app = App::on(&node.url()).await;
+    app.declare("").await;
+    let proxy = Proxy::to(&node.management()).await;
+    let mut check = app.command(&["topology", "check", &app.config("", ""), "--management", &node.management()]);
+    check.env("HTTP_PROXY", &proxy.url).env_remove("NO_PROXY").env_remove("no_proxy");
+    run(check, b"").await.ok();
+    assert_eq!(proxy.accepted(), 0);
+}
+
+#[tokio::test]
 async fn a_worker_and_an_operator_run_with_exactly_the_printed_permissions() {
     let node = Node::administered().await;
     for declare in [false, true] {

@@ -2,8 +2,8 @@
 
 use crate::prelude::*;
 use warrener::{
-    Backoff, Router,
-    idempotency::{Idempotency, MemoryStore},
+    Backoff, BoxError, Router,
+    idempotency::{Claim, Idempotency, MemoryStore, Store},
     testing::TestKit,
 };
 
@@ -100,6 +100,35 @@ async fn a_key_made_of_several_parts_runs_once_and_a_job_without_one_says_so() {
     assert_has(&trails[3].dead_letter.as_ref().unwrap().error, &["no idempotency key", "header:tenant"]);
     let empty = kit.run("q", Job::new(r#"{"id": {}}"#).header("tenant", "a")).await;
     assert_has(empty.dead_letter.unwrap().error, &["/id is missing or empty"]);
+}
+
+/// Its first claim panics before it has a future to give.
+struct PanicsOnce(MemoryStore, AtomicUsize);
+
+impl Store for PanicsOnce {
+    fn claim(&self, key: &str, holder: &str, lease: Duration) -> impl Future<Output = Result<Claim, BoxError>> {
+        assert!(self.1.fetch_add(1, SeqCst) > 0, "not ready");
+        self.0.claim(key, holder, lease)
+    }
+
+    async fn renew(&self, key: &str, holder: &str, lease: Duration) -> Result<bool, BoxError> {
+        self.0.renew(key, holder, lease).await
+    }
+
+    async fn complete(&self, key: &str, holder: &str, keep: Duration) -> Result<bool, BoxError> {
+        self.0.complete(key, holder, keep).await
+    }
+
+    async fn release(&self, key: &str, holder: &str) -> Result<(), BoxError> {
+        self.0.release(key, holder).await
+    }
+}
+
+#[tokio::test]
+async fn a_store_that_panics_is_down_and_its_job_is_not_parked() {
+    let store = PanicsOnce(MemoryStore::new(10), 0.into());
+    let trail = kit(Queue::new("q").idempotency(Idempotency::new("/id", store))).run("q", job(1, "ok")).await;
+    assert_eq!(names(&trail), ["defer", "ack"]);
 }
 
 #[tokio::test]
