@@ -72,9 +72,9 @@ impl Dial {
 
     async fn any_node(self) -> io::Result<Socket> {
         let turn = self.turn.fetch_add(1, Relaxed);
-        let (round, first) = (turn / self.nodes.len(), turn % self.nodes.len());
+        let round = turn / self.nodes.len();
         let mut causes = Vec::new();
-        for node in self.nodes[first..].iter().chain(&self.nodes[..first]) {
+        for node in rotated(&self.nodes, turn) {
             match timeout(DIAL_DEADLINE, self.one_node(node, round))
                 .await
                 .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
@@ -126,9 +126,15 @@ impl Dial {
     }
 }
 
+/// Each item once, starting one further on with each turn.
+fn rotated<T>(items: &[T], turn: usize) -> impl Iterator<Item = &T> {
+    let (before, from) = items.split_at(turn.checked_rem(items.len()).unwrap_or(0));
+    from.iter().chain(before)
+}
+
 /// Tokio tries addresses one by one, and would spend the whole deadline on a host that is off.
-async fn any_address(addresses: &[SocketAddr], first: usize) -> io::Result<TcpStream> {
-    let mut untried = addresses.iter().cycle().skip(first).take(addresses.len());
+async fn any_address(addresses: &[SocketAddr], round: usize) -> io::Result<TcpStream> {
+    let mut untried = rotated(addresses, round);
     let (mut tries, mut failures) = (FuturesUnordered::new(), BTreeMap::new());
     loop {
         tries.extend(untried.next().map(|&address| async move { (address, TcpStream::connect(address).await) }));

@@ -230,16 +230,21 @@ fn field(name: &str, kind: u8, bytes: &[u8]) -> Vec<u8> {
     [&[name.len() as u8], name.as_bytes(), &[kind], &with_length(bytes)].concat()
 }
 
+/// Reads back what [`field`] writes.
+fn text_of(mut field: &[u8]) -> Option<&str> {
+    let (_name, _kind) = (take_short(&mut field)?, take(&mut field, 1)?);
+    str::from_utf8(take_long(&mut field)?).ok()
+}
+
 /// Joins the fields. If they take more than `room`, some go, and `warrener-dropped` names them.
 fn join_within(mut fields: Vec<Vec<u8>>, room: usize) -> Vec<u8> {
     let name = |field: &[u8]| String::from_utf8_lossy(take_short(&mut &*field).unwrap_or_default()).into_owned();
     let len = |fields: &[Vec<u8>]| fields.iter().map(Vec::len).sum::<usize>();
     if len(&fields) > room {
         let earlier = fields.extract_if(.., |field| name(field) == DROPPED).last().unwrap_or_default();
-        let earlier = earlier.get(field(DROPPED, b'S', b"").len()..).and_then(|text| str::from_utf8(text).ok());
         let names = headers_to_drop(fields.iter().map(|field| (name(field), field.len())), len(&fields), room);
         fields.retain(|field| !names.contains(&name(field)));
-        fields.push(field(DROPPED, b'S', dropped_note(earlier, &names).as_bytes()));
+        fields.push(field(DROPPED, b'S', dropped_note(text_of(&earlier), &names).as_bytes()));
     }
     fields.concat()
 }
