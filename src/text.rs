@@ -93,7 +93,7 @@ pub(crate) fn digest(parts: &[&[u8]], length: usize) -> String {
         hasher.update((part.len() as u64).to_be_bytes());
         hasher.update(part);
     }
-    hexadecimal(&hasher.finalize()[..length])
+    hex::encode(&hasher.finalize()[..length])
 }
 
 /// A hash that every process and version agrees on.
@@ -112,15 +112,7 @@ pub(crate) fn unique_id() -> String {
 }
 
 pub(crate) fn id_from(random: &mut impl rand::RngExt) -> String {
-    hexadecimal(&random.random::<[u8; 12]>())
-}
-
-fn hexadecimal(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
+    hex::encode(random.random::<[u8; 12]>())
 }
 
 #[cfg(test)]
