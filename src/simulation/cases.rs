@@ -432,13 +432,17 @@ fn fault_26_restarts_keep_each_keys_order() {
 }
 
 #[test]
-fn fault_26_a_restart_just_after_another_keeps_each_keys_order() {
-    for gap in (1..=10).map(|step| ms(150) * step) {
-        let mut scenario = Scenario::new([queue(0).per_key("header:tenant", 1).into()]);
-        scenario.jobs.extend((0..600).map(|index| JobSpec { key: index % 4, ..JobSpec::new(0, ms(30)) }));
-        scenario.faults = vec![(secs(2), Fault::Deploy(0)), (secs(2) + gap, Fault::Deploy(0))];
-        let world = run(scenario);
-        assert!((0..4).all(|key| world.successes(|job| job.key == key).is_sorted()), "{gap:?}");
+fn fault_26_a_stop_just_after_another_keeps_each_keys_order() {
+    let stops = [Fault::Deploy(0), Fault::FleetPause { queue: 0, lasts: ms(400), is_timed: false }];
+    for (first, second) in stops.into_iter().flat_map(|first| stops.map(|second| (first, second))) {
+        for gap in (1..=14).map(|step| ms(150) * step) {
+            let mut scenario = Scenario::new([queue(0).per_key("header:tenant", 1).into()]);
+            scenario.jobs.extend((0..600).map(|index| JobSpec { key: index % 4, ..JobSpec::new(0, ms(30)) }));
+            scenario.faults = vec![(secs(2), first), (secs(2) + gap, second)];
+            let world = run(scenario);
+            let is_in_order = (0..4).all(|key| world.successes(|job| job.key == key).is_sorted());
+            assert!(is_in_order, "{first:?}, and {second:?} after {gap:?}");
+        }
     }
 }
 

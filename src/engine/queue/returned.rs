@@ -1,7 +1,7 @@
-//! Keeps a queue's order through restarts that follow each other closely.
+//! Keeps a queue's order through restarts and pauses that follow each other closely.
 //!
 //! A quorum queue puts what it takes back behind what it took back before. So a worker that holds only some of the
-//! jobs which the last one returned must fetch the rest before it closes its channel.
+//! jobs which were returned last time must fetch the rest before it returns its own.
 
 use super::{Queue, Stage};
 use crate::{engine::context::Context, format::topology::Source};
@@ -23,8 +23,13 @@ pub(super) struct Returned {
 
 impl Queue {
     pub(super) fn fetch_rest_of_returned(&mut self, cx: &mut Context) {
+        if self.is_active() {
+            self.returned = Returned { latest_at: self.returned.latest_at, ..Returned::default() };
+            return;
+        }
         let is_over = self.returned.began_at.is_some() && self.returned.prefetch.is_none();
-        let is_needed = self.orders.stage == Stage::Draining
+        let is_needed = (self.orders.stage == Stage::Draining
+            || (self.orders.stage == Stage::Running && self.is_paused()))
             && self.settings.limits.keeps_order()
             && self.traits.allows_many_returns
             && self.sizes_prefetch()
