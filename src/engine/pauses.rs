@@ -6,8 +6,8 @@ use super::context::Context;
 use crate::format::control::Pause;
 use std::time::{Duration, Instant};
 
-/// At the start, this outlasts a dead reader that still holds them. Later, those last read are a good guess.
-const FIRST_PATIENCE: Duration = Duration::from_secs(25);
+/// A worker that has never read them then says why it waits. One that has goes by those that it knows.
+const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const LATER_PATIENCE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -15,6 +15,8 @@ pub(super) enum FleetPause {
     None,
     Paused,
     Unknown,
+    /// Unknown for longer than a read takes.
+    Unreadable,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +58,7 @@ impl FleetPauses {
         match self.pauses.iter().flatten().any(|pause| pause.queue == queue) {
             true => FleetPause::Paused,
             false if self.awaited_until.is_some() => FleetPause::Unknown,
+            false if self.pauses.is_none() => FleetPause::Unreadable,
             false => FleetPause::None,
         }
     }

@@ -42,6 +42,29 @@ async fn a_pause_reaches_every_worker_and_those_that_start_later_and_status_says
 }
 
 #[tokio::test]
+async fn a_new_worker_that_cannot_read_the_pauses_starts_no_job_and_says_why() {
+    let app = App::new().await;
+    app.start("").await.terminate().await;
+    app.on_queue(&["pause"], &[]).await.ok();
+    app.send(1, "ok").await;
+    let (pauses, stranger) = (format!("{}.control.pauses", app.name), app.client.channel().await);
+    let _holding = stranger
+        .basic_consume(pauses.as_str().into(), "".into(), Default::default(), Default::default())
+        .await
+        .unwrap();
+    let worker = app.spawn(&app.url, &app.config(r#"monitor = "127.0.0.1:0""#, ""));
+    worker.await_log(&format!("{pauses} cannot be read")).await;
+    assert_idle(&app).await;
+    assert_eq!(get(&format!("http://{}/readyz", worker.monitor().await)).await.0, 503);
+
+    stranger.close(200, "".into()).await.unwrap();
+    worker.await_log("paused by an operator").await;
+    assert_eq!(app.ledger.count("start"), 0);
+    app.on_queue(&["resume"], &[]).await.ok();
+    app.ledger.await_ids("ok", 1).await;
+}
+
+#[tokio::test]
 async fn a_pause_with_a_time_ends_by_itself_and_not_before() {
     let app = App::new().await;
     let _worker = app.start("").await;

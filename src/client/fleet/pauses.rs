@@ -3,7 +3,7 @@
 use super::{Fleet, Pause, Workers, require_queue, with_control_fix};
 use crate::{
     amqp::{Admin, Connection},
-    client::reading::{Browser, Mode, WINDOW_BYTES},
+    client::reading::{Browser, Mode, PATIENCE, WINDOW_BYTES},
     error::{Error, ErrorKind, Result, require},
     format::{
         control,
@@ -19,8 +19,8 @@ const LONGEST_TEXT: usize = 500;
 /// A pause that has ended is deleted this much later, since the reader's clock may be ahead.
 const KEPT_AFTER_END: SignedDuration = SignedDuration::from_hours(1);
 
-/// How long a paused queue's consumers get to go.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a paused queue's consumers get to go. One can stay for two seconds, to keep the queue's order.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
 
 /// How far a pause or a resume has got.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,8 +42,9 @@ struct Notes {
 }
 
 impl Notes {
-    async fn take(connection: &Connection, names: &Names) -> Result<Self> {
-        let (mut browser, mut pauses) = (Browser::open(connection, &names.pauses(), Mode::Still).await?, Vec::new());
+    async fn take(connection: &Connection, names: &Names, patience: Duration) -> Result<Self> {
+        let (mut browser, mut pauses) =
+            (Browser::open(connection, &names.pauses(), Mode::Still, patience).await?, Vec::new());
         while let chunk = browser.next(WINDOW_BYTES).await?
             && !chunk.is_empty()
         {
@@ -75,9 +76,9 @@ pub(crate) async fn seems_unpaused(connection: &Connection, names: &Names) -> bo
     Admin::new(connection).depth(&names.pauses()).await.is_ok_and(|depth| depth == Depth::default())
 }
 
-/// The stored pauses. Some may have just ended.
-pub(crate) async fn read_pauses(connection: &Connection, names: &Names) -> Result<Vec<Pause>> {
-    let mut notes = Notes::take(connection, names).await?;
+/// The stored pauses, of which some may have just ended. It waits up to `patience` for other readers.
+pub(crate) async fn read_pauses(connection: &Connection, names: &Names, patience: Duration) -> Result<Vec<Pause>> {
+    let mut notes = Notes::take(connection, names, patience).await?;
     let has_deleted = notes.delete(|pause| !pause.holds_at(Timestamp::now() - KEPT_AFTER_END));
     let pauses = notes.by_queue().into_values().collect();
     notes.browser.close(has_deleted).await.map(|_| pauses)
@@ -137,13 +138,14 @@ impl Fleet {
         if seems_unpaused(&connection, &self.names).await {
             return Ok(Vec::new());
         }
-        let pauses = read_pauses(&connection, &self.names).await.map_err(with_control_fix)?;
+        let pauses = read_pauses(&connection, &self.names, PATIENCE).await.map_err(with_control_fix)?;
         Ok(pauses.into_iter().filter(|pause| pause.holds_at(Timestamp::now())).collect())
     }
 
     /// The workers are told while the notes are held, so they hear two operators' changes in the order of their making.
     async fn change_pause(&self, queue: &str, pause: Option<Pause>) -> Result<Reach> {
-        let mut notes = Notes::take(&self.reader.shared().await?, &self.names).await.map_err(with_control_fix)?;
+        let mut notes =
+            Notes::take(&self.reader.shared().await?, &self.names, PATIENCE).await.map_err(with_control_fix)?;
         let mut pauses = notes.by_queue();
         let before = pauses.remove(queue).filter(|before| before.holds_at(Timestamp::now()));
         let change = async {

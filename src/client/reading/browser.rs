@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 pub(in crate::client) const CHUNK_BYTES: usize = 1 << 20;
 
 /// How long to wait for another reader to finish, and for a queue that has messages to deliver one.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(in crate::client) const PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_SILENCE: Duration = Duration::from_mins(1);
 
 /// After this long in which no more than heartbeats have come, the pass asks whether any messages are left.
@@ -71,13 +71,13 @@ impl Browser {
         let throttle = Throttle::default();
         let connection =
             Connector::with_throttle(broker, "warrener", "reader", Some(throttle.clone()))?.connect().await?;
-        let browser = Self::open(&connection, queue, mode).await?;
+        let browser = Self::open(&connection, queue, mode, PATIENCE).await?;
         Ok(Self { own_connection: Some(connection), throttle, windows, ..browser })
     }
 
-    /// Two readers would each see a part, so this waits to be the only one.
-    pub async fn open(connection: &Connection, queue: &str, mode: Mode) -> Result<Self> {
-        let (mut admin, deadline) = (Admin::new(connection), Instant::now() + PATIENCE);
+    /// Two readers would each see a part, so this waits up to `patience` to be the only one.
+    pub async fn open(connection: &Connection, queue: &str, mode: Mode, patience: Duration) -> Result<Self> {
+        let (mut admin, deadline) = (Admin::new(connection), Instant::now() + patience);
         admin.patience = COUNT_PATIENCE;
         // A quorum queue with no leader counts as empty. Counts are real if the last one showed our own consumer.
         let mut are_counts_real = false;

@@ -7,7 +7,7 @@ mod selection;
 mod summary;
 mod windows;
 
-pub(super) use browser::{Browser, CHUNK_BYTES, Mode};
+pub(super) use browser::{Browser, CHUNK_BYTES, Mode, PATIENCE};
 pub use filter::Filter;
 pub use selection::{Pass, Selection};
 pub(super) use selection::{Selector, Taken};

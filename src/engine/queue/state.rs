@@ -92,6 +92,11 @@ impl Queue {
         let lost_channel = || self.essential_sources().find_map(|source| self.subscriptions.failure(source));
         let hindrance = if let Some(cause) = &standing.failure {
             format!("{}: {cause}", if standing.may_consume { "running, but not fully set up" } else { "not set up" })
+        } else if self.orders.fleet_pause == FleetPause::Unreadable {
+            format!(
+                "waiting to learn whether it is paused, since {} cannot be read; that queue has no leader, or other readers have it",
+                cx.names.pauses()
+            )
         } else if let Some(cause) = lost_channel() {
             format!("not consuming: {cause}")
         } else if self.is_store_down || self.outage.is_apparent(cx) {

@@ -39,6 +39,11 @@ use tokio::{
 /// The stored pauses are read this often, in case the news of one was lost.
 const READ_PAUSES_EVERY: Duration = Duration::from_secs(15);
 
+/// One worker at a time can read them. The others try less and less often, which keeps a large fleet that starts
+/// together from getting in its own way, and lets an operator's command go first.
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(4);
+
 /// What may have been deleted is declared again this often, and what was refused is tried again.
 const REDECLARE_EVERY: Duration = Duration::from_mins(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -188,11 +193,13 @@ impl Session {
     async fn keep_reading_pauses(&self, connection: &Connection) -> ! {
         self.should_read_pauses.notified().await;
         let (names, mut knows_of_none) = (&self.control.topology.names, false);
+        let mut backoff = Duration::ZERO;
         loop {
             let announced = self.pauses().1;
             // Only a real read may lift a pause, or start the work on a new connection.
             let is_unchanged = knows_of_none && self.pauses().0.is_empty() && seems_unpaused(connection, names).await;
-            let read = if is_unchanged { Ok(Vec::new()) } else { read_pauses(connection, names).await };
+            let read = if is_unchanged { Ok(Vec::new()) } else { read_pauses(connection, names, Duration::ZERO).await };
+            backoff = if read.is_ok() { Duration::ZERO } else { (backoff * 2).clamp(FIRST_BACKOFF, LONGEST_BACKOFF) };
             knows_of_none = read.as_ref().is_ok_and(Vec::is_empty);
             let pause = match read {
                 // What was announced meanwhile is newer.
@@ -207,7 +214,7 @@ impl Session {
                 }
                 Err(cause) => {
                     tracing::debug!("the pauses could not be read: {cause}");
-                    RETRY_AFTER
+                    backoff
                 }
             };
             _ = timeout(pause.mul_f64(rand::random_range(0.5..1.0)), self.should_read_pauses.notified()).await;
