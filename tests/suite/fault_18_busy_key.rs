@@ -42,8 +42,16 @@ async fn a_length_limit_still_refuses_the_jobs_of_a_busy_key() {
             // Time in which a worker that took too much could do so.
             sleep(millis(100)).await;
         }
-        // The limit, half as much in the overflow, two prefetches, and the rounds that a busy quorum queue lets in late.
-        assert!((500..=500 + 250 + 128 + 300).contains(&accepted), "{kind}: {accepted} were accepted");
+        // A quorum queue refuses late and so overshoots its limit, by an amount that is no doing of the worker's.
+        let mut ready = 0;
+        until("the queue answers a count", async || {
+            ready = app.client.depth(&app.queue).await.unwrap() as usize;
+            ready > 0
+        })
+        .await;
+        let taken = accepted - ready;
+        // Half the limit in the overflow, and two prefetches.
+        assert!(accepted >= 500 && taken <= 250 + 128, "{kind}: the worker took {taken} of {accepted}");
         app.file("go", "");
         app.ledger.await_ids("ok", accepted).await;
     };

@@ -158,11 +158,13 @@ impl World {
             let (deadline, mut filled) = (Instant::now() + Duration::from_mins(2), self.filled_queues().await);
             // The first new worker must meet all that the old ones store.
             let kinds = if index + 1 == WORKERS { [".retry.", ".dlq", ".suspects"].as_slice() } else { &[] };
+            let fatal = (0..).zip(planned).find(|(_, job)| job.steps == FATAL).map(|(id, _)| (id, FATAL));
             while let Some(kind) = kinds.iter().find(|&kind| !filled.iter().any(|line| line.contains(kind))) {
                 assert!(Instant::now() < deadline, "the old workers left no job in a queue with {kind}");
                 // Suspects are soon run, so the fatal job is sent again until a look finds some.
-                let fatal = (0..).zip(planned).find(|(_, job)| job.steps == FATAL).map(|(id, _)| (id, FATAL));
-                self.producer().send(Lane::Plain, Vec::from_iter(fatal)).await;
+                if *kind == ".suspects" {
+                    self.producer().send(Lane::Plain, Vec::from_iter(fatal)).await;
+                }
                 self.tend(millis(300)).await;
                 filled = self.filled_queues().await;
             }
@@ -195,7 +197,7 @@ impl World {
     /// The time until the first queue is back at its full rate, if that takes under half a minute.
     ///
     /// It sends jobs of 100 ms, of which the workers must do nine tenths of what their concurrency allows. Those wait
-    /// behind the run's last jobs, and that wait does not count for as long as those start at the same rate or more.
+    /// behind the run's last jobs, and that wait counts. The starts in each second show how much of it there was.
     pub async fn time_recovery(&mut self, planned: &[Planned]) -> Option<Duration> {
         const JOBS: u64 = 30_000;
         const SECOND: Duration = Duration::from_secs(1);
@@ -216,9 +218,7 @@ impl World {
         let ends = self.app.ledger.all("ok").into_iter().filter(|run| run.id >= first_id);
         let mut times = Vec::from_iter(ends.map(|run| run.time));
         times.sort();
-        let full = times.windows(enough).find(|runs| runs[enough - 1] - runs[0] <= SECOND)?[0] - last_fault;
-        let last_slow = by_second.iter().take(full.as_secs() as usize + 1).rposition(|&started| started < enough);
-        Some(full.min(SECOND * last_slow.map_or(0, |second| second as u32 + 1)))
+        Some(times.windows(enough).find(|runs| runs[enough - 1] - runs[0] <= SECOND)?[0] - last_fault)
     }
 
     /// By the broker's own count, which includes jobs that are unacked or between delay queues.
