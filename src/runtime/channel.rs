@@ -20,7 +20,11 @@ const PER_TURN: usize = 512;
 /// A channel with no consumer has no stream to say that it has ended, so it is checked this often.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 
+/// With no delivery for this long, a consumer that is not full is taken to have none on its way.
 const QUIET: Duration = Duration::from_millis(50);
+
+/// The same among jobs that were returned before, behind which one that is taken back would lose its place.
+const QUIET_AMONG_RETURNED: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Command {
@@ -75,6 +79,7 @@ impl Channel {
     async fn serve(&mut self, inbox: &mut Inbox) -> Result<()> {
         let (mut commands, mut timer) = (Vec::new(), pin!(tokio::time::sleep(CHECK_EVERY)));
         let (mut change, mut requeues, mut quiet_at) = (Change::None, Vec::new(), Instant::now());
+        let mut quiet = QUIET;
         loop {
             let mut deliveries = Vec::new();
             let mut poll = |cx: &mut Context<'_>, inbox: &mut Inbox, deliveries: &mut Vec<_>| {
@@ -99,9 +104,10 @@ impl Channel {
                 poll_fn(|cx| poll(cx, inbox, &mut deliveries)).await?;
             }
             let now = Instant::now();
-            if !deliveries.is_empty() {
+            if let Some(last) = deliveries.last() {
+                quiet = if self.keeps_order && last.was_returned() { QUIET_AMONG_RETURNED } else { QUIET };
                 self.mailbox.send(Input::Deliveries(self.id, deliveries));
-                quiet_at = now + QUIET;
+                quiet_at = now + quiet;
             }
             for command in commands.drain(..) {
                 if matches!(command, Command::FlushAcks | Command::Close) {
@@ -110,7 +116,7 @@ impl Channel {
                 match command {
                     Command::Ack(tag) => {
                         inbox.settle(tag);
-                        quiet_at = if matches!(change, Change::None) { now + QUIET } else { quiet_at };
+                        quiet_at = if matches!(change, Change::None) { now + quiet } else { quiet_at };
                     }
                     Command::Requeue(tag) => requeues.push(tag),
                     Command::Subscribe(prefetch) => change = Change::Quieting { prefetch },

@@ -63,6 +63,14 @@ async fn large_jobs_take_little_memory_even_behind_small_ones() {
     check("", 5000).await;
 }
 
+fn assert_four_keys_in_order(app: &App, case: &str) {
+    let runs = app.ledger.all("start");
+    for key in 0..4 {
+        let ids = Vec::from_iter(runs.iter().map(|run| run.id).filter(|id| id % 4 == key));
+        assert!(ids.is_sorted(), "{case}: {ids:?}");
+    }
+}
+
 #[tokio::test]
 async fn clean_restarts_keep_each_keys_order() {
     let check = async |kind: Option<&str>, steps: &str, jobs| {
@@ -79,17 +87,37 @@ async fn clean_restarts_keep_each_keys_order() {
         }
         let _worker = app.start(IN_ORDER).await;
         app.ledger.await_ids("ok", jobs as usize).await;
-        let runs = app.ledger.all("start");
-        for key in 0..4 {
-            let ids = Vec::from_iter(runs.iter().map(|run| run.id).filter(|id| id % 4 == key));
-            assert!(ids.is_sorted(), "{kind:?} {steps}: {ids:?}");
-        }
+        assert_four_keys_in_order(&app, &format!("{kind:?} {steps}"));
     };
     tokio::join!(
         check(Some("classic"), "ok", 8000),
         check(Some("classic"), "sleep=30", 600),
         check(None, "sleep=30", 600)
     );
+}
+
+#[tokio::test]
+async fn restarts_keep_each_keys_order_while_the_broker_stalls() {
+    let app = App::new().await;
+    app.declare("").await;
+    app.send_bodies((0..600).map(|id| keyed(id, 4, "sleep=30"))).await;
+    let proxy = Proxy::to(&app.url).await;
+    // The first reads far ahead. The next stop while their prefetch grows, and the last while it is steady.
+    for (jobs, concurrency) in [(120, 16), (4, 16), (4, 16), (30, 2), (30, 2)] {
+        let settings = format!("{IN_ORDER}; concurrency = {concurrency}");
+        let (before, mut worker) = (app.ledger.count("ok"), app.start_via(&proxy.url, "", &settings).await);
+        until("it is busy", async || app.ledger.count("ok") >= (before + jobs).min(600)).await;
+        // The broker gets the last acks and all that follows them at once.
+        proxy.set(Mode::Freeze);
+        sleep(millis(80)).await;
+        worker.signal(Signal::SIGTERM);
+        sleep(millis(300)).await;
+        proxy.set(Mode::Pass);
+        assert_eq!(worker.exit().await, Some(0));
+    }
+    let _worker = app.start(IN_ORDER).await;
+    app.ledger.await_ids("ok", 600).await;
+    assert_four_keys_in_order(&app, "a stalling broker");
 }
 
 #[tokio::test]

@@ -19,8 +19,8 @@ const LONGEST_TEXT: usize = 500;
 /// A pause that has ended is deleted this much later, since the reader's clock may be ahead.
 const KEPT_AFTER_END: SignedDuration = SignedDuration::from_hours(1);
 
-/// How long a paused queue's consumers get to go. One can stay for two seconds, to keep the queue's order.
-const CANCEL_PATIENCE: Duration = Duration::from_secs(3);
+/// How long a paused queue's consumers get to go. One can stay for three seconds, to keep the queue's order.
+const CANCEL_PATIENCE: Duration = Duration::from_secs(4);
 
 /// How far a pause or a resume has got.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -28,13 +28,16 @@ impl Queue {
             return;
         }
         let is_over = self.returned.began_at.is_some() && self.returned.prefetch.is_none();
+        // A consumer with nothing in hand can still have jobs on their way.
+        let has_jobs_to_return = !self.subscriptions.is_still(Source::Work)
+            || self.subscriptions.held(Source::Work).is_some_and(|held| held.jobs > 0);
         let is_needed = (self.orders.stage == Stage::Draining
             || (self.orders.stage == Stage::Running && self.is_paused()))
             && self.settings.limits.keeps_order()
             && self.traits.allows_many_returns
             && self.sizes_prefetch()
             && !self.is_overfull(Source::Work)
-            && self.subscriptions.held(Source::Work).is_some_and(|held| held.jobs > 0);
+            && has_jobs_to_return;
         let Some(latest_at) = self.returned.latest_at.filter(|_| is_needed && !is_over) else {
             self.returned.prefetch = None;
             return;
