@@ -125,7 +125,12 @@ impl Channel {
                     Command::Close => return Ok(()),
                 }
             }
+            let was_changing = !matches!(change, Change::None);
             change = self.advance(change, inbox, &mut requeues, now >= quiet_at).await?;
+            // A new consumer's first deliveries come after the broker's answer.
+            if was_changing && matches!(change, Change::None) {
+                quiet_at = Instant::now() + quiet;
+            }
             if inbox.consumers() == 0 {
                 inbox.check_open()?;
             }

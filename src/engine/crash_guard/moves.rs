@@ -19,8 +19,21 @@ const CONFIRM_PATIENCE: Duration = Duration::from_secs(1);
 /// Enough for an ack to leave the process.
 const ACK_TIME: Duration = Duration::from_millis(5);
 
+/// A consumer that has room and gets no suspect for this long has had all that were there.
+const LULL: Duration = Duration::from_millis(250);
+
+/// The suspects that were in the broker before this worker subscribed to them.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+enum Leftovers {
+    #[default]
+    Coming,
+    NoneSince(Instant),
+    Arrived,
+}
+
 #[derive(Debug, Default)]
 pub(in crate::engine) struct Moves {
+    leftovers: Leftovers,
     /// Flagged jobs that wait for their turn.
     flagged: VecDeque<Held>,
     /// The keys of flagged jobs that were moved and have not arrived, and when that last changed.
@@ -62,6 +75,20 @@ impl Moves {
         let held = self.flagged.remove(self.flagged.iter().position(could_start)?)?;
         self.expect(&held, cx.now);
         Some(held)
+    }
+
+    /// Whether the suspects may still have jobs from before. `has_room` is `None` while they have no consumer here.
+    pub fn awaits_leftovers(&mut self, has_room: Option<bool>, cx: &mut Context) -> bool {
+        self.leftovers = match (self.leftovers, has_room) {
+            (Leftovers::Arrived, Some(_)) => Leftovers::Arrived,
+            (Leftovers::Coming, Some(true)) => Leftovers::NoneSince(cx.now),
+            (waiting, Some(true)) => waiting,
+            _ => Leftovers::Coming,
+        };
+        if matches!(self.leftovers, Leftovers::NoneSince(since) if cx.reached(since + LULL)) {
+            self.leftovers = Leftovers::Arrived;
+        }
+        self.leftovers != Leftovers::Arrived
     }
 
     /// The job is about to be moved, and should then come back to this worker.
@@ -133,6 +160,9 @@ impl Moves {
     pub fn arrive(&mut self, suspect: Held, now: Instant) {
         self.in_transit.remove(self.in_transit.iter().position(|&key| key == suspect.key).unwrap_or(0));
         self.last_progress = Some(now);
+        if self.leftovers != Leftovers::Arrived {
+            self.leftovers = Leftovers::Coming;
+        }
         let hash = text::hash(&suspect.delivery.job.body);
         self.arrived.push_back((suspect, hash));
     }

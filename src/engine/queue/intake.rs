@@ -68,12 +68,16 @@ impl Queue {
 
     /// Moves flagged jobs to the suspects as fast as they are run there.
     pub(super) fn move_flagged(&mut self, cx: &mut Context) {
-        if !self.subscriptions.is_subscribed(Source::Suspects) {
+        let (prefetch, held) =
+            (self.subscriptions.prefetch(Source::Suspects), self.subscriptions.held(Source::Suspects));
+        let has_room = held.filter(|_| prefetch > 0).map(|held| held.in_prefetch < prefetch.into());
+        let keeps_key_order = self.settings.limits.per_key == Some(1);
+        // Behind a job of its key that the last worker left there, a job would be surplus, and lose its place.
+        if (keeps_key_order && self.moves.awaits_leftovers(has_room, cx)) || has_room.is_none() {
             return;
         }
         let most = usize::from(self.capacity().min(self.outage.prefetch_limit())) * 2;
         let patience = self.patience_with_suspects();
-        let keeps_key_order = self.settings.limits.per_key == Some(1);
         while let lanes = &self.scheduler.lanes
             && let is_free = keeps_key_order.then_some(|key| lanes.is_idle(key))
             && let Some(held) = self.moves.next_flagged(most, patience, is_free, cx)

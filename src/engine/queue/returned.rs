@@ -27,18 +27,19 @@ impl Queue {
             self.returned = Returned { latest_at: self.returned.latest_at, ..Returned::default() };
             return;
         }
-        let is_over = self.returned.began_at.is_some() && self.returned.prefetch.is_none();
-        // A consumer with nothing in hand can still have jobs on their way.
-        let has_jobs_to_return = !self.subscriptions.is_still(Source::Work)
-            || self.subscriptions.held(Source::Work).is_some_and(|held| held.jobs > 0);
-        let is_needed = (self.orders.stage == Stage::Draining
-            || (self.orders.stage == Stage::Running && self.is_paused()))
+        let is_stopping = match self.orders.stage {
+            Stage::Running => self.is_paused(),
+            stage => stage == Stage::Draining,
+        };
+        // Once begun it goes on, even if the jobs that were held have ended: more are on their way.
+        let has_reason = |jobs| self.returned.prefetch.is_some() || (jobs > 0 && self.returned.began_at.is_none());
+        let is_needed = is_stopping
             && self.settings.limits.keeps_order()
             && self.traits.allows_many_returns
             && self.sizes_prefetch()
             && !self.is_overfull(Source::Work)
-            && has_jobs_to_return;
-        let Some(latest_at) = self.returned.latest_at.filter(|_| is_needed && !is_over) else {
+            && self.subscriptions.held(Source::Work).is_some_and(|held| has_reason(held.jobs));
+        let Some(latest_at) = self.returned.latest_at.filter(|_| is_needed) else {
             self.returned.prefetch = None;
             return;
         };
