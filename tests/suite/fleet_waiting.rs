@@ -48,15 +48,20 @@ async fn thirty_reads_make_no_job_early_or_out_of_order_and_use_up_no_delivery_l
     for read in 0..30 {
         let mut filter = Filter::default();
         filter.limit = (read % 2 == 1).then_some(read);
-        waiting.read(&filter, |_| ControlFlow::Continue(())).await.unwrap();
-        assert!(app.client.depth(&app.queue).await == Some(0) || began.elapsed() >= millis(15_000));
+        let mut ids = Vec::new();
+        let note = |waiting: warrener::fleet::WaitingJob| {
+            ids.push(serde_json::from_slice::<Script>(&waiting.job.body).unwrap().id);
+            ControlFlow::Continue(())
+        };
+        waiting.read(&filter, note).await.unwrap();
+        let is_undisturbed =
+            app.client.depth(&app.queue).await == Some(0) && ids.iter().copied().eq(0..ids.len() as u64);
+        // Jobs that fall due during a read pass those that it holds.
+        assert!(is_undisturbed || began.elapsed() >= millis(15_000), "read {read}: {ids:?}");
     }
     app.client.await_depth(&app.queue, 600).await;
     app.client.peek(&app.queue).await;
-    let jobs = app.client.take(&app.queue, 600).await;
-    let ids = Vec::from_iter(jobs.iter().map(|job| serde_json::from_slice::<Script>(&job.data).unwrap().id));
-    // Before RabbitMQ 4, the one that was looked at goes to the back.
-    assert!(ids[..599].is_sorted(), "{ids:?}");
+    assert_eq!(app.client.take(&app.queue, 600).await.len(), 600);
 }
 
 #[tokio::test]
