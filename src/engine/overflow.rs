@@ -5,6 +5,7 @@
 
 use super::{
     context::Context,
+    copies::Copies,
     held::{Held, KeyId},
     interface::Action,
     schedule::Lanes,
@@ -77,6 +78,9 @@ impl Rotation {
 pub(super) struct Overflow {
     /// As last counted, and adjusted by this worker's own moves.
     depth: u64,
+    /// Copies that the last count may have missed, and the same for the one that is under way.
+    uncounted: u64,
+    sent_during_count: u64,
     /// `None` while a count is under way.
     next_count: Option<Instant>,
     /// Whether it may hold keys that this worker has not seen. `None` before the first count.
@@ -91,6 +95,8 @@ impl Overflow {
     pub fn new(now: Instant) -> Self {
         Self {
             depth: 0,
+            uncounted: 0,
+            sent_during_count: 0,
             next_count: Some(now),
             has_unknown_keys: None,
             backlogs: BTreeMap::new(),
@@ -107,16 +113,17 @@ impl Overflow {
             Some(LengthLimit::Jobs(jobs)) => jobs / 2,
             Some(LengthLimit::Unknown) => ROOM_UNDER_UNKNOWN_LIMIT,
         };
-        most.saturating_sub(self.depth).try_into().unwrap_or(usize::MAX)
+        most.saturating_sub(self.depth + self.uncounted).try_into().unwrap_or(usize::MAX)
     }
 
     pub fn count_again(&mut self, now: Instant) {
         self.next_count = Some(now);
     }
 
-    pub fn poll_count(&mut self, queue: usize, cx: &mut Context) {
-        let is_in_use = self.depth > 0 || !self.backlogs.is_empty() || self.has_unknown_keys.is_none();
+    pub fn poll_count(&mut self, queue: usize, copies: &Copies, cx: &mut Context) {
+        let is_in_use = self.depth + self.uncounted > 0 || !self.backlogs.is_empty() || self.has_unknown_keys.is_none();
         if is_in_use && self.next_count.take_if(|time| cx.reached(*time)).is_some() {
+            self.sent_during_count = copies.originals().count() as u64;
             cx.act(Action::Count { queue, source: Source::Overflow });
         }
     }
@@ -124,7 +131,7 @@ impl Overflow {
     /// `ready` is `None` if the count failed.
     pub fn counted(&mut self, ready: Option<u64>, now: Instant) {
         self.next_count = Some(now + if ready.is_some() { COUNT_EVERY } else { COUNT_EVERY * 30 });
-        self.depth = ready.unwrap_or(self.depth);
+        (self.depth, self.uncounted) = ready.map_or((self.depth, 0), |ready| (ready, self.sent_during_count));
         self.has_unknown_keys.get_or_insert(self.depth > 0);
         let blind = self.rotation.iter_mut().filter(|rotation| rotation.first_jobs.is_none());
         blind.for_each(|rotation| rotation.left = rotation.left.min(ready.unwrap_or(0)));
@@ -139,7 +146,7 @@ impl Overflow {
     }
 
     pub fn sent(&mut self, held: &Held, now: Instant) {
-        self.depth += 1;
+        (self.depth, self.sent_during_count) = (self.depth + 1, self.sent_during_count + 1);
         self.has_priorities |= held.delivery.job.properties.priority.is_some();
         if let Some(backlog) = held.key.map(|key| self.backlog(key, now)) {
             backlog.jobs = backlog.jobs.saturating_add(1);

@@ -307,7 +307,7 @@ impl Queue {
             }
         }
         if self.settings.layout.has_overflow {
-            self.overflow.poll_count(self.index, cx);
+            self.overflow.poll_count(self.index, &self.copies, cx);
         }
     }
 
